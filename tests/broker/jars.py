@@ -10,6 +10,7 @@ from pathlib import Path
 CACHE = Path(__file__).resolve().parents[2] / ".cache"
 _TO_INSTALL = {
     "java": "Java 17 or later (on Debian or Ubuntu: apt install default-jdk-headless)",
+    "javac": "a Java development kit, 17 or later (on Debian or Ubuntu: apt install default-jdk-headless)",
     "mvn": "Apache Maven (on Debian or Ubuntu: apt install maven)",
     "taskset": "util-linux (on Debian or Ubuntu: apt install util-linux)",
 }

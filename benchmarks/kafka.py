@@ -1,0 +1,100 @@
+"""Topics and raw batches. Handling records one by one would cost more than the engines under test do."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from aiokafka import AIOKafkaClient, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.errors import for_code
+from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.offset import OffsetRequest
+from aiokafka.protocol.produce import ProduceRequest
+
+PARTITIONS = 4
+_FETCH_BYTES = 8 << 20
+_REQUESTS_IN_FLIGHT = 32
+_READ_UNCOMMITTED = 0
+_LATEST = -1
+
+
+@dataclass(frozen=True)
+class Kafka:
+    """A cluster of one broker."""
+
+    servers: str
+    _admin: AIOKafkaAdminClient
+    _client: AIOKafkaClient
+
+    async def exists(self, topic: str) -> bool:
+        return topic in await self._admin.list_topics()
+
+    async def create(self, topic: str) -> None:
+        # The backlog's timestamps are old, and a broker's default retention would delete it.
+        wanted = NewTopic(topic, PARTITIONS, 1, topic_configs={"retention.ms": "-1"})
+        reply = await self._admin.create_topics([wanted])
+        _check(reply.topic_errors[0][1])
+        # A new topic's partitions get their leader a moment later.
+        async with asyncio.timeout(30):
+            while any(error for error, _ in await self._latest(topic)):
+                await asyncio.sleep(0.05)
+
+    async def delete(self, topic: str) -> None:
+        reply = await self._admin.delete_topics([topic])
+        _check(reply.topic_error_codes[0][1])
+
+    async def ends(self, topic: str) -> list[int]:
+        """Return each partition's high watermark."""
+        answers = await self._latest(topic)
+        for error, _ in answers:
+            _check(error)
+        return [offset for _, offset in answers]
+
+    async def append(self, topic: str, batches: Iterable[list[bytes]]) -> None:
+        """Append one batch to each partition at a time; a request may hold no more."""
+
+        async def send(abreast: list[bytes]) -> None:
+            reply = await self._ask(ProduceRequest(None, 1, 30_000, [(topic, list(enumerate(abreast)))]))
+            for _, error, *_ in reply.topics[0][1]:
+                _check(error)
+
+        in_flight = deque()
+        async with asyncio.TaskGroup() as sends:
+            for abreast in batches:
+                in_flight.append(sends.create_task(send(abreast)))
+                if len(in_flight) > _REQUESTS_IN_FLIGHT:
+                    await in_flight.popleft()
+
+    async def fetch(self, partition: TopicPartition, position: int) -> bytes:
+        """Return the batches from a position on, committed or not, without waiting. The last may be cut off."""
+        wanted = [(partition.topic, [(partition.partition, position, _FETCH_BYTES)])]
+        reply = await self._ask(FetchRequest(0, 1, _FETCH_BYTES, _READ_UNCOMMITTED, wanted))
+        _, error, *_, raw = reply.topics[0][1][0]
+        _check(error)
+        return raw or b""
+
+    async def _latest(self, topic: str) -> list[tuple[int, int]]:
+        wanted = [(topic, [(partition, _LATEST) for partition in range(PARTITIONS)])]
+        reply = await self._ask(OffsetRequest(-1, _READ_UNCOMMITTED, wanted))
+        return [(error, offset) for _, error, _, offset, *_ in sorted(reply.topics[0][1])]
+
+    async def _ask(self, request):
+        return await self._client.send(self._client.get_random_node(), request)
+
+
+@asynccontextmanager
+async def connect(servers: str) -> AsyncIterator[Kafka]:
+    async with AsyncExitStack() as cleanup:
+        admin, client = AIOKafkaAdminClient(bootstrap_servers=servers), AIOKafkaClient(bootstrap_servers=servers)
+        cleanup.push_async_callback(admin.close)
+        cleanup.push_async_callback(client.close)
+        await admin.start()
+        await client.bootstrap()
+        yield Kafka(servers, admin, client)
+
+
+def _check(code: int) -> None:
+    if code:
+        raise for_code(code)(f"Kafka error {code}")
