@@ -69,7 +69,9 @@ def main(
                 if verbose:
                     show_commits(result)
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or the broker and the engine would outlive us.
+    # SIGTERM unwinds as Ctrl-C does, which asyncio handles in good order, so that no child outlives this process.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     CACHE.mkdir(exist_ok=True)
     try:
         with ExitStack() as cleanup:

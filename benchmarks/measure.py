@@ -3,8 +3,11 @@
 import asyncio
 import tempfile
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from aiokafka.errors import KafkaError
 
 from benchmarks.engines import Engine
 from benchmarks.engines.run import Run
@@ -59,7 +62,8 @@ class Bench:
                 await check_totals(self.kafka, sink, workload.backlog.totals())
             return result
         finally:
-            await self.kafka.delete(sink)
+            with suppress(KafkaError):  # If the broker is gone, the first error is the one to show.
+                await self.kafka.delete(sink)
 
     async def _watch(self, process: Process, run: Run, to_the_end: bool) -> Result:
         observer, backlog = Observer(self.kafka, run.sink), run.workload.backlog.events
