@@ -1,0 +1,85 @@
+"""The one type on every edge: a Polars frame with a weight. An insert weighs +1, a delete -1, an update is both."""
+
+from collections.abc import Callable, Iterable, Sequence
+from io import BytesIO
+from typing import TypeAlias, TypeVar
+
+import polars as pl
+
+from tidemill.errors import StateError
+
+Batch: TypeAlias = pl.DataFrame
+
+WEIGHT = "_weight"
+ORIGIN = "_origin"  # The record that a row came from, by its index among those read together. Null after a shuffle.
+HASH = "_hash"  # The fixed hash of a row's key, from the shuffle on.
+SLOT = "_slot"  # Which of the keys asked for a stored row answers.
+ID = "_id"  # Stands in for the key of a served row that has none.
+CARRIED = (WEIGHT, ORIGIN)
+
+weight = pl.col(WEIGHT)
+no_origin = pl.lit(None, pl.UInt32).alias(ORIGIN)
+
+# A panic in Polars is no Exception.
+CODE_ERRORS = (Exception, pl.exceptions.PanicException)
+
+Items = TypeVar("Items", pl.DataFrame, list[object])
+Result = TypeVar("Result")
+
+
+def collect(rows: pl.LazyFrame) -> Batch:
+    # A batch is small already, and the streaming engine costs four times as much per call.
+    return rows.collect(engine="in-memory")
+
+
+def inserts(rows: pl.DataFrame, constants: Iterable[pl.Expr] = ()) -> Batch:
+    """Weigh freshly read rows, and number them as their own origins."""
+    return rows.with_columns(*constants, pl.lit(1, pl.Int64).alias(WEIGHT)).with_row_index(ORIGIN)
+
+
+def negate(batch: Batch) -> Batch:
+    return batch.with_columns(-weight)
+
+
+def consolidate(batches: Iterable[Batch], columns: Sequence[str]) -> Batch:
+    """Add batches: equal rows pool their weights, and rows that cancel vanish."""
+    pooled = pl.concat(batch.lazy().select(*columns, WEIGHT) for batch in batches)
+    return collect(pooled.group_by(columns, maintain_order=True).agg(weight.sum()).filter(weight != 0))
+
+
+def isolate(
+    function: Callable[[Items], Result], items: Items, start: int = 0
+) -> Iterable[tuple[int, Result | BaseException]]:
+    """Apply `function` to all items, halving where it fails.
+
+    Yields, in order, the index where each part starts, with its result or the error of its single item.
+    """
+    try:
+        result = function(items)
+    except CODE_ERRORS as error:
+        half = len(items) // 2
+        if half:
+            yield from isolate(function, items[:half], start)
+            yield from isolate(function, items[half:], start + half)
+        else:
+            yield start, error
+    else:
+        yield start, result
+
+
+def to_arrow(rows: pl.DataFrame) -> bytes:
+    """The stored form of a frame: its row count, since a cut stream reads without error, then Arrow."""
+    buffer = BytesIO()
+    buffer.write(rows.height.to_bytes(4))
+    compress = rows.height > 32
+    rows.write_ipc_stream(
+        buffer, compression="lz4" if compress else "uncompressed", compat_level=pl.CompatLevel.oldest()
+    )
+    return buffer.getvalue()
+
+
+def from_arrow(stored: bytes) -> pl.DataFrame:
+    rows = pl.read_ipc_stream(stored[4:])
+    if rows.height != int.from_bytes(stored[:4]):
+        raise StateError("Stored rows are cut short. Rebuild the job from its input with `tidemill reset`.")
+    return rows

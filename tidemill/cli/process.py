@@ -1,0 +1,80 @@
+"""What a worker does with a process of its own: signals, memory, and the other workers that it starts."""
+
+import asyncio
+import ctypes
+import gc
+import logging
+import os
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from tidemill.errors import SetupError
+
+STOP_SECONDS = 9
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+logger = logging.getLogger("tidemill")
+
+
+def tune_memory() -> None:
+    gc.freeze()  # Modules and the plan live for good, so no collection need look at them.
+    gc.set_threshold(50_000)
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        # glibc would map each fetch's buffer anew, and fault in every page of it.
+        mallopt(_M_MMAP_THRESHOLD, 16 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+
+
+def stop_on_signals(stop: Callable[[], None], with_parent: bool) -> None:
+    """A worker that another started stops too when its standard input closes, which outlasts even a kill."""
+    loop = asyncio.get_running_loop()
+
+    def give_up() -> None:
+        logger.error("The step did not end within %d s, and is dropped. The next start does it again.", STOP_SECONDS)
+        os._exit(1)
+
+    def begin_stopping() -> None:
+        if with_parent:
+            loop.remove_reader(0)
+        deadline = threading.Timer(STOP_SECONDS, give_up)
+        deadline.daemon = True
+        deadline.start()
+        stop()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, begin_stopping)
+    if with_parent:
+        loop.add_reader(0, begin_stopping)
+
+
+@asynccontextmanager
+async def more_workers(
+    commands: Sequence[Sequence[str]], stop: Callable[[], None], go: asyncio.Event
+) -> AsyncIterator[None]:
+    """They start at `go`, so that a wrong option is reported once. If one of them ends, so do all."""
+    children: list[asyncio.subprocess.Process] = []
+
+    async def supervise(command: Sequence[str]) -> None:
+        await go.wait()
+        children.append(
+            child := await asyncio.create_subprocess_exec(*command, stdin=asyncio.subprocess.PIPE, stdout=2)
+        )
+        await child.wait()
+        stop()
+
+    supervisors = [asyncio.create_task(supervise(command)) for command in commands]
+    try:
+        yield
+    finally:
+        for supervisor in supervisors:
+            supervisor.cancel()
+        for child in children:
+            with suppress(ProcessLookupError):
+                child.terminate()
+        codes = [await child.wait() for child in children]
+    for code in set(codes) - {0, -signal.SIGTERM, -signal.SIGINT}:
+        raise SetupError(
+            f"One of the workers ended with code {code}, so all have stopped. Any message of its own is above."
+        )

@@ -1,0 +1,84 @@
+"""`tidemill send`: a file's records go to a running job, or straight into a topic, a block at a time."""
+
+import uuid
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import aclosing
+from typing import Any, BinaryIO
+
+from tidemill.client import Connection
+from tidemill.connectors.cursor import BLOCK, Cursor
+from tidemill.connectors.formats import FORMATS, MEDIA_TYPES, Csv, Format, Text, format_of
+from tidemill.errors import SetupError, TidemillError, Unavailable
+from tidemill.stream.options import Input
+from tidemill.stream.posts import Posts, format_sent
+
+NEW_TOPIC_PARTITIONS = 4
+
+
+async def send_to_job(connection: Connection, source: str, file: BinaryIO) -> int:
+    sources = await connection.describe("sources")
+    if source not in sources:
+        raise SetupError(f"The job has no source {source!r}. It has: {', '.join(sources)}.")
+    described = sources[source]
+    format = format_sent(type(FORMATS[described["format"]])(**described["options"]), format_of(str(file.name)))
+    media_type = next((name for name, each in MEDIA_TYPES.items() if each.name == format.name), "text/plain")
+    cursor = Cursor(str(file.name), format, described["columns"])
+
+    async def post(block: bytes, final: bool) -> int:
+        first_line, pending = cursor.lines, cursor.rest + block
+        header = cursor.header
+        cursor.take(block, final)
+        # Whole records only, each block after the first under the file's header.
+        body = (header + b"\n" if header else b"") + pending[: len(pending) - len(cursor.rest)]
+        return await connection.post(source, body, media_type, cursor.name, first_line - bool(header))
+
+    return await _send_blocks(file, post)
+
+
+async def send_to_topic(servers: str, topic: str, file: BinaryIO, input: Input | None, partitions: int) -> int:
+    """With the source that reads the topic, records are checked and put in its format."""
+    from tidemill.connectors.kafka.cluster import Cluster
+    from tidemill.connectors.kafka.sender import Sender
+
+    format: Format = format_of(str(file.name)) or Text()
+    if input is None and isinstance(format, Csv):
+        raise SetupError(f"A topic has no header, so {file.name} must be put in its source's format. Add --job JOB.")
+    cursor = Cursor(str(file.name), format, [])
+    take: Callable[[bytes, bool], list[Any]] = (
+        Posts(input, format, cursor.name).take if input else lambda block, final: cursor.take(block, final)["items"]
+    )
+
+    async def write(block: bytes, final: bool) -> int:
+        values = take(block, final)
+        await sender.send(topic, values)
+        return len(values)
+
+    try:
+        async with (
+            Cluster(servers) as cluster,
+            aclosing(Sender(servers, f"tidemill.send.{uuid.uuid4().hex}")) as sender,
+        ):
+            await cluster.create(topic, partitions, None, {})
+            return await _send_blocks(file, write)
+    except Unavailable as fault:
+        raise SetupError(f"{fault}. Check --kafka, and that the broker is running.") from None
+
+
+async def _send_blocks(file: BinaryIO, send: Callable[[bytes, bool], Awaitable[int]]) -> int:
+    sent = 0
+    for block, final in _blocks(file):
+        try:
+            sent += await send(block, final)
+        except (TidemillError, Unavailable) as error:
+            if sent:
+                raise SetupError(
+                    f"{error}\nThe first {sent:,} records were sent before that: leave them out next time."
+                ) from None
+            raise
+    return sent
+
+
+def _blocks(file: BinaryIO) -> Iterator[tuple[bytes, bool]]:
+    while len(block := file.read(4 * BLOCK)) == 4 * BLOCK:
+        yield block, False
+    yield block, True

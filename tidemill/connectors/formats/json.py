@@ -1,0 +1,46 @@
+"""JSON, one object per record. Written out, bytes are base64, times are RFC 3339, and NaN and infinity are null."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from tidemill.connectors.formats.base import Format, utf8_failures
+from tidemill.rows import Decoded, RowType
+from tidemill.schema import map_dtype
+
+
+@dataclass(frozen=True)
+class Json(Format):
+    def decode(self, values: list[Any], row_type: RowType, header: bytes | None, columns: Sequence[str]) -> Decoded:
+        rows, failures = row_type.decode(msgspec.json.Decoder(row_type.struct).decode, values)
+        return Decoded(rows, failures | utf8_failures(values))
+
+    def encode(self, rows: pl.DataFrame) -> list[bytes]:
+        return to_json(rows, rows.columns).cast(pl.Binary).to_list()
+
+
+def to_json(rows: pl.DataFrame, columns: Sequence[str]) -> pl.Series:
+    """Each row as the text of an object."""
+    if not columns:
+        return pl.repeat("{}", rows.height, eager=True)
+    schema = rows.schema
+    fields = [_writable(pl.nth(rows.get_column_index(name)), schema[name]).alias(name) for name in columns]
+    return rows.select(pl.struct(fields).struct.json_encode()).to_series()
+
+
+def _needs_help(dtype: pl.DataType) -> bool:
+    return dtype == pl.Binary or (isinstance(dtype, pl.Datetime) and dtype.time_zone is None)
+
+
+def _writable(value: pl.Expr, dtype: Any) -> pl.Expr:
+    if map_dtype(dtype, lambda leaf: pl.Null if _needs_help(leaf) else leaf) == dtype:
+        return value
+    if isinstance(dtype, pl.Struct):
+        fields = (_writable(pl.field(field.name), field.dtype).alias(field.name) for field in dtype.fields)
+        return value.struct.with_fields(fields)
+    if isinstance(dtype, pl.List | pl.Array):
+        return value.cast(pl.List(dtype.inner)).list.eval(_writable(pl.element(), dtype.inner))
+    return value.bin.encode("base64") if dtype == pl.Binary else value.dt.replace_time_zone("UTC")

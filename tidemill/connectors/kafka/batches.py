@@ -1,0 +1,113 @@
+"""Walks the record batches of a fetch: checks each one's CRC, and keeps those that are committed."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, NamedTuple
+
+from aiokafka.record.default_records import DefaultRecordBatch
+from crc32c import crc32c
+
+from tidemill.connectors.kafka.cluster import Partition
+from tidemill.connectors.records import SLICE, Records
+from tidemill.errors import DataError
+
+# Base offset, length, magic, CRC, attributes, last offset's delta, producer id, record count.
+_HEADER = struct.Struct(">qi4xbIhi16xq6xi")
+_UNCOUNTED = 12  # The length leaves out itself and the base offset.
+_CHECKED_FROM = 21
+_TRANSACTIONAL, _CONTROL = 0x10, 0x20
+
+
+class RawBatch(NamedTuple):
+    data: memoryview
+    first: int
+    end: int
+    size: int  # In records, which is less than end - first after compaction.
+
+
+@dataclass
+class Fetched:
+    """The committed records of one partition, from `start` up to `end`."""
+
+    partition: Partition
+    start: int
+    end: int
+    batches: list[RawBatch] = field(default_factory=list)
+
+    def records(self) -> Iterator[Any]:
+        return chain.from_iterable(map(self.records_of, self.batches))
+
+    def records_of(self, batch: RawBatch) -> Any:
+        records = DefaultRecordBatch(batch.data)
+        # Batches come whole, so the first may begin before the position.
+        return records if batch.first >= self.start else [record for record in records if record.offset >= self.start]
+
+    def offsets(self) -> list[int]:
+        offsets: list[int] = []
+        for batch in self.batches:
+            if batch.size == batch.end - batch.first:
+                offsets += range(max(batch.first, self.start), batch.end)
+            else:
+                offsets += (record.offset for record in self.records_of(batch))
+        return offsets
+
+
+def walk(partition: Partition, start: int, data: memoryview, aborted: Sequence[tuple[int, int]]) -> Fetched:
+    """`aborted` has the producer and the first offset of each aborted transaction that the data touches."""
+    fetched = Fetched(partition, start, start)
+    coming_aborts = sorted(aborted, key=lambda abort: abort[1], reverse=True)
+    aborting = set()
+    at = 0
+    while at + _HEADER.size <= len(data):
+        first, length, magic, crc, attributes, delta, producer, size = _HEADER.unpack_from(data, at)
+        batch = data[at : (at := at + _UNCOUNTED + length)]
+        if magic == 2 and at > len(data):
+            break  # The fetch's size limit cut it, and the next one starts with it.
+        if magic != 2 or len(batch) < _HEADER.size or crc32c(batch[_CHECKED_FROM:]) != crc:
+            raise DataError(
+                f"Topic {partition.topic!r}, partition {partition.number}, offset {fetched.end}: the batch is damaged, "
+                "or older than Kafka 0.11. Check the broker's disk, or copy the sound records to a new topic."
+            )
+        end = first + delta + 1
+        while coming_aborts and coming_aborts[-1][1] < end:
+            aborting.add(coming_aborts.pop()[0])
+        if attributes & _CONTROL:
+            aborting.discard(producer)  # Its transaction ends here. Compaction may have emptied the marker.
+        elif size and end > start and not (attributes & _TRANSACTIONAL and producer in aborting):
+            fetched.batches.append(RawBatch(batch, first, end, size))
+        fetched.end = max(fetched.end, end)
+    return fetched
+
+
+@dataclass(kw_only=True)
+class KafkaRecords(Records):
+    """Takes values straight from the raw batches, and anything else only if asked."""
+
+    fetched: Fetched
+
+    def slices(self) -> Iterator[list[Any]]:
+        values: list[bytes | None] = []
+        for batch in self.fetched.batches:
+            values += [record.value for record in self.fetched.records_of(batch)]
+            if len(values) >= SLICE // 2:
+                yield values
+                values = []
+        if values:
+            yield values
+
+    def metadata(self, name: str) -> Sequence[Any]:
+        if name == "_offset":
+            return self.fetched.offsets()
+        if name == "_partition":
+            return [self.partition] * len(self.fetched.offsets())
+        if name == "_headers":
+            return [[{"key": key, "value": value} for key, value in each.headers] for each in self.fetched.records()]
+        return [getattr(record, name.removeprefix("_")) for record in self.fetched.records()]
+
+    def place(self, offset: int) -> str:
+        return f"topic {self.name!r}, partition {self.partition}, offset {offset}"
+
+    def explain(self, reason: str, offset: int) -> str:
+        return reason

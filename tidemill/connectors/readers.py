@@ -1,0 +1,142 @@
+"""Sources that need no broker and cannot be read twice: standard input, posts and Python values."""
+
+import os
+import select
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+from tidemill.connectors.cursor import BLOCK, Cursor
+from tidemill.connectors.records import Records
+
+_PIPE_PAUSE = 0.002  # Long enough for a busy writer to refill the pipe.
+_VALUES = 50_000
+
+
+class Reader(Protocol):
+    """A source is pulled, and resumes from a value. Nothing here waits for input."""
+
+    polled: bool  # Whether input may come without anyone saying so.
+
+    @property
+    def has_more(self) -> bool:
+        """Whether the last `read` left some behind."""
+
+    def resume(self, positions: Mapping[int, Mapping[str, Any]]) -> None: ...
+
+    def read(self) -> list[Records]:
+        """What has come since the last call, up to a few megabytes."""
+
+    def mark(self) -> Callable[[], bool]:
+        """A test of whether `read` has given everything that is there now."""
+
+    def progress(self) -> tuple[int, int]:
+        """The bytes read, and those known of."""
+
+    def lag(self) -> int:
+        """About how many records are known to be unread."""
+
+
+def now() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Queued:
+    """Records that are handed over: posts, which are durable once committed, or the values given to `evaluate`."""
+
+    polled = False
+
+    def __init__(self, source: str, name: str) -> None:
+        self._source, self._name = source, name
+        self._waiting: deque[Iterator[Sequence[Any]]] = deque()
+        self._added = self._given = self._count = 0
+
+    @property
+    def has_more(self) -> bool:
+        return bool(self._waiting)
+
+    def add(self, parts: Iterable[Sequence[Any]]) -> None:
+        """Each part is committed whole or not at all."""
+        self._added += 1
+        self._waiting.append(iter(parts))
+
+    def resume(self, positions: Mapping[int, Mapping[str, Any]]) -> None:
+        self._count = positions.get(0, {}).get("count", 0)
+
+    def read(self) -> list[Records]:
+        items: list[Any] = []
+        while self._waiting and len(items) < _VALUES:
+            part = next(self._waiting[0], None)
+            if part is None:
+                self._waiting.popleft()
+                self._given += 1
+            else:
+                items += part
+        if not items:
+            return []
+        offsets = range(self._count + 1, self._count + 1 + len(items))
+        self._count += len(items)
+        position = {"count": self._count}
+        return [
+            Records(
+                source=self._source,
+                partition=0,
+                name=self._name,
+                position=position,
+                items=items,
+                offsets=offsets,
+                time=now(),
+            )
+        ]
+
+    def mark(self) -> Callable[[], bool]:
+        due = self._added
+        return lambda: self._given >= due
+
+    def progress(self) -> tuple[int, int]:
+        return 0, 0
+
+    def lag(self) -> int:
+        return len(self._waiting)
+
+
+class StandardInput:
+    polled = True
+
+    def __init__(self, source: str, cursor: Cursor, to_end: bool) -> None:
+        self._source, self._cursor, self._to_end = source, cursor, to_end
+        self._ended = False
+        self._pauses = 0
+        self.has_more = False
+
+    def resume(self, positions: Mapping[int, Mapping[str, Any]]) -> None:
+        """Whatever comes now is new."""
+
+    def read(self) -> list[Records]:
+        if self._ended:
+            return []
+        block = bytearray()
+        deadline = time.monotonic() + 10 * _PIPE_PAUSE
+        while len(block) < BLOCK and not self._ended and time.monotonic() < deadline:
+            if not select.select([0], [], [], _PIPE_PAUSE)[0]:
+                self._pauses += 1
+                break
+            piece = os.read(0, BLOCK)
+            block += piece
+            self._ended = not piece
+        self.has_more = bool(block) and not self._ended
+        if not block and not self._ended:
+            return []
+        taken = self._cursor.take(bytes(block), final=self._ended)
+        return [Records(source=self._source, partition=0, position=None, time=now(), ends_input=self._ended, **taken)]
+
+    def mark(self) -> Callable[[], bool]:
+        pauses = self._pauses
+        return lambda: self._ended or (not self._to_end and self._pauses > pauses)
+
+    def progress(self) -> tuple[int, int]:
+        return self._cursor.offset, 0
+
+    def lag(self) -> int:
+        return 0

@@ -1,0 +1,53 @@
+"""Undecoded records, each batch with the position that follows it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+MAX_RECORD = 64 << 20
+SLICE = 4096  # Records whose Python objects stay in the processor's cache together.
+
+METADATA = pl.Schema(
+    {
+        "_key": pl.Binary(),
+        "_timestamp": pl.Datetime("ms", "UTC"),
+        "_headers": pl.List(pl.Struct({"key": pl.String(), "value": pl.Binary()})),
+        "_partition": pl.Int64(),
+        "_offset": pl.Int64(),
+    }
+)
+
+
+@dataclass(kw_only=True)
+class Records:
+    """Consecutive records of one partition of a source. There may be none, if only the position moved."""
+
+    source: str
+    partition: int
+    name: str  # The file or topic, for messages.
+    position: dict[str, Any] | None  # Where reading resumes after these; None if it cannot.
+    items: Sequence[Any] = ()
+    offsets: Sequence[int] = ()
+    time: int = 0  # Of reading, in milliseconds.
+    header: bytes | None = None  # Of the file, if its format has one.
+    ends_input: bool = False  # Whether a file source has nothing more just now.
+    warnings: list[str] = field(default_factory=list)  # Of input that may be lost; each goes to `_rejected`.
+
+    def slices(self) -> Iterator[list[Any]]:
+        """The records' values, a few thousand at a time."""
+        return (list(self.items[start : start + SLICE]) for start in range(0, len(self.items), SLICE))
+
+    def metadata(self, name: str) -> Sequence[Any]:
+        """One of `METADATA`, for each record."""
+        if name == "_offset":
+            return self.offsets
+        return [{"_timestamp": self.time, "_partition": self.partition}.get(name)] * len(self.offsets)
+
+    def place(self, offset: int) -> str:
+        return f"{self.name}:{offset}"
+
+    def explain(self, reason: str, offset: int) -> str:
+        """A partition's number does not tell which file it is, so the reason does."""
+        return f"{reason} (at {self.place(offset)})"

@@ -1,0 +1,70 @@
+"""Grouped aggregation: a table of partials, one row per group."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from tidemill.batch import SLOT, WEIGHT, Batch, collect, no_origin, weight
+from tidemill.operators.aggregators import Fold
+from tidemill.operators.contract import Keyed, Show, Table
+
+
+class Reduce(Keyed):
+    """With no keys there is one group, whose row stays even when it is empty."""
+
+    def __init__(self, keys: pl.Schema, folds: Mapping[str, Fold], description: str) -> None:
+        self.keys = tuple(keys)
+        self._description = description
+        self._lifts = [_canonical(name, dtype) for name, dtype in keys.items()] + [weight]
+        self._merges = [weight.sum()]
+        self._results = []
+        for output, fold in folds.items():
+            names = [f"_{output}.{index}" for index in range(len(fold.partials))]
+            for name, partial in zip(names, fold.partials, strict=True):
+                self._lifts.append(partial.lift.alias(name))
+                self._merges.append(partial.merge(pl.col(name)).alias(name))
+            self._results.append(fold.finish(*map(pl.col, names)).alias(output))
+
+    def lift(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        return rows.select(self._lifts)
+
+    def merge(self, partials: pl.LazyFrame) -> pl.LazyFrame:
+        # A partial of weight zero stays: an update moves a sum but not the row count.
+        return partials.group_by(self.keys).agg(self._merges) if self.keys else partials.select(self._merges)
+
+    def step(self, partials: Batch, table: Table) -> Batch:
+        before = table.get(partials)
+        after = self._add(partials, before) if before.height else partials
+        if not self.keys:
+            after = after.with_columns(pl.lit(1, pl.Int64).alias(WEIGHT))
+        table.put(after)
+        return self._changes(before, after)
+
+    def finish(self, stored: pl.LazyFrame) -> pl.LazyFrame:
+        return stored.select(*self.keys, *self._results, weight.sign(), no_origin)
+
+    def _add(self, partials: Batch, before: Batch) -> Batch:
+        """Grouping by slot is much cheaper than by key, and keeps the partials' order."""
+        columns = [SLOT, *(merge.meta.output_name() for merge in self._merges)]
+        both = pl.concat([partials.with_row_index(SLOT)[columns], before[columns]], rechunk=True).lazy()
+        merged = collect(both.group_by(SLOT, maintain_order=True).agg(self._merges).drop(SLOT))
+        return partials.with_columns(merged.get_columns())
+
+    def _changes(self, before: Batch, after: Batch) -> Batch:
+        old, new = collect(self.finish(before.lazy())), collect(self.finish(after.lazy()))
+        slots = before[SLOT]
+        compared = [WEIGHT, *(result.meta.output_name() for result in self._results)]
+        same = np.logical_and.reduce([old[name].eq_missing(new[name].gather(slots)).to_numpy() for name in compared])
+        changed = new[WEIGHT].to_numpy() > 0
+        changed[slots.to_numpy()[same]] = False
+        return pl.concat([old.filter(pl.Series(~same)).with_columns(-weight), new.filter(pl.Series(changed))])
+
+    def describe(self, show: Show) -> str:
+        return self._description
+
+
+def _canonical(name: str, dtype: pl.DataType) -> pl.Expr:
+    """-0.0 groups with 0.0, and the group's key must not depend on which came first."""
+    key = pl.col(name)
+    return pl.when(key == 0).then(pl.lit(0, dtype)).otherwise(key).alias(name) if dtype.is_float() else key

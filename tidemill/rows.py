@@ -1,0 +1,171 @@
+"""Python values to columns and back. Nothing is coerced on the way in: 1.5 is not an integer."""
+
+from collections.abc import Callable, Iterator, Mapping
+from datetime import date, datetime, time, timedelta
+from decimal import Context, Decimal, DecimalException, Inexact, InvalidOperation
+from functools import cache
+from operator import attrgetter
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict
+
+import msgspec
+import polars as pl
+
+from tidemill.batch import isolate
+from tidemill.errors import PlanError
+from tidemill.schema import RECORD, UNTYPED, map_dtype
+
+_PLAIN: dict[object, object] = {
+    pl.Boolean: bool,
+    pl.Float32: float,
+    pl.Float64: float,
+    pl.String: str,
+    pl.Categorical: str,
+    pl.Binary: bytes,
+    pl.Date: date,
+    pl.Time: time,
+    pl.Datetime: datetime,
+    pl.Duration: timedelta,
+    pl.Decimal: Decimal,
+    pl.Int128: int,  # msgspec bounds only 64 bits; building the column checks the rest.
+    pl.UInt64: Annotated[int, msgspec.Meta(ge=0)],
+}
+
+
+class Decoded(NamedTuple):
+    """One row for each item, and the reason for each index whose row is only a filler."""
+
+    rows: pl.DataFrame
+    failures: dict[int, str]
+
+
+class RowType:
+    """Checks items against a schema. `struct` is the msgspec type to decode them into."""
+
+    def __init__(self, schema: pl.Schema) -> None:
+        self.schema = schema
+        self.struct: Any = dict[str, Any]
+        if schema == UNTYPED:
+            return
+        names = {f"f{index}": name for index, name in enumerate(schema)}
+        fields = [(field, _python_type(schema[name], name) | None, None) for field, name in names.items()]
+        checks = {"__post_init__": _decimal_check(schema)} if "Decimal" in str(schema) else {}
+        self.struct = msgspec.defstruct("Row", fields, rename=names, namespace=checks, gc=False)
+        self._columns = [
+            (name, attrgetter(field), map_dtype(schema[name], _in_utc), schema[name]) for field, name in names.items()
+        ]
+
+    def decode(self, decode_one: Callable[[Any], Any], items: list[Any]) -> Decoded:
+        """Decode each item alone. A failure costs its own item and no more."""
+        structs: list[Any] = []
+        failures = {}
+        remaining = map(decode_one, items)
+        while len(structs) < len(items):
+            try:
+                structs.extend(remaining)  # Keeps what came before an error.
+            except (msgspec.DecodeError, RecursionError, TypeError, ValueError) as error:
+                failures[len(structs)] = _reason(items[len(structs)], error)
+                structs.append(self._filler())
+        return self._to_columns(structs, failures)
+
+    def convert(self, items: list[Any]) -> Decoded:
+        """Check Python dicts."""
+        try:
+            return self._to_columns(msgspec.convert(items, list[self.struct]), {})  # type: ignore[name-defined]
+        except msgspec.ValidationError:
+            return self.decode(lambda item: msgspec.convert(item, self.struct), items)
+
+    def _filler(self) -> Any:
+        return {} if self.schema == UNTYPED else self.struct()
+
+    def _to_columns(self, structs: list[Any], failures: dict[int, str]) -> Decoded:
+        frames = []
+        for index, result in isolate(self._frame, structs):
+            if isinstance(result, BaseException):
+                failures[index] = f"a value does not fit its column: {str(result).splitlines()[0]}"
+                result = self._frame([self._filler()])
+            frames.append(result)
+        return Decoded(pl.concat(frames), failures)
+
+    def _frame(self, structs: list[Any]) -> pl.DataFrame:
+        if self.schema == UNTYPED:
+            return pl.Series(RECORD, structs, pl.Object).to_frame()
+        columns = []
+        for name, field, built_as, dtype in self._columns:
+            column = pl.Series(name, list(map(field, structs)), built_as)
+            columns.append(column if built_as == dtype else column.cast(dtype))
+        return pl.DataFrame(columns) if columns else pl.DataFrame(height=len(structs))
+
+
+def to_dicts(rows: pl.DataFrame) -> Iterator[dict[str, Any]]:
+    """Each row as a dict of its own."""
+    if rows.columns == [RECORD]:
+        return map(dict, rows[RECORD].to_list())
+    return map(_dict_maker(tuple(rows.columns)), *(column.to_list() for column in rows))
+
+
+@cache
+def _dict_maker(names: tuple[str, ...]) -> Callable[..., dict[str, Any]]:
+    # A dict display is three times as fast as dict(zip()). The names are passed as values, never as code.
+    values = [f"v{index}" for index in range(len(names))]
+    source = f"lambda {', '.join(values)}: {{{', '.join(f'name_{value}: {value}' for value in values)}}}"
+    maker: Callable[..., dict[str, Any]] = eval(source, {f"name_v{index}": name for index, name in enumerate(names)})
+    return maker
+
+
+def _reason(item: object, error: BaseException) -> str:
+    if item is None:
+        return "the record has no value"
+    if isinstance(error, RecursionError):
+        return "the record nests too deeply"
+    return str(error) if item != b"" else "the record is empty"
+
+
+def _in_utc(dtype: pl.DataType) -> pl.DataType:
+    # Times with and without a zone may share a column, and both are kept as UTC.
+    return pl.Datetime(dtype.time_unit, "UTC") if isinstance(dtype, pl.Datetime) else dtype
+
+
+def _python_type(dtype: Any, column: str) -> Any:
+    if isinstance(dtype, pl.Struct):
+        fields = {field.name: _python_type(field.dtype, column) | None for field in dtype.fields}
+        return TypedDict("Record", fields, total=False)  # type: ignore[operator]
+    if isinstance(dtype, pl.List):
+        return list[_python_type(dtype.inner, column) | None]  # type: ignore[misc]
+    if isinstance(dtype, pl.Enum):
+        return Literal[tuple(dtype.categories)]
+    if getattr(dtype, "time_unit", None) == "ns":
+        raise PlanError(f"The column {column!r} is in nanoseconds, which Python's times do not hold. Use microseconds.")
+    if dtype.base_type() in _PLAIN:
+        return _PLAIN[dtype.base_type()]
+    if dtype.is_integer() and dtype != pl.UInt128:
+        least, most = pl.select(least=dtype.min(), most=dtype.max()).row(0)
+        return Annotated[int, msgspec.Meta(ge=least, le=most)]
+    raise PlanError(f"The column {column!r} has the type {dtype}, which records cannot hold. Use a plain or List type.")
+
+
+def _decimal_check(schema: Mapping[str, pl.DataType]) -> Callable[[Any], None]:
+    """Polars would round a decimal with too many places, so each row refuses one itself."""
+
+    def check(value: Any, dtype: Any) -> None:
+        if value is None:
+            return
+        if isinstance(dtype, pl.Struct):
+            for field in dtype.fields:
+                check(value.get(field.name), field.dtype)
+        elif isinstance(dtype, pl.List):
+            for item in value:
+                check(item, dtype.inner)
+        elif isinstance(dtype, pl.Decimal):
+            try:
+                exact = Context(prec=dtype.precision, traps=[Inexact, InvalidOperation])
+                fits = value.quantize(Decimal(1).scaleb(-dtype.scale), context=exact).is_finite()
+            except DecimalException:
+                fits = False
+            if not fits:
+                raise ValueError(f"{value} does not fit {dtype}")
+
+    def check_row(row: Any) -> None:
+        for value, dtype in zip(msgspec.structs.astuple(row), schema.values(), strict=True):
+            check(value, dtype)
+
+    return check_row

@@ -1,0 +1,110 @@
+"""Turns the ways that users declare columns into one Polars schema."""
+
+import dataclasses
+import enum
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any, TypeAlias
+from uuid import UUID
+
+import msgspec
+import polars as pl
+
+from tidemill.errors import PlanError
+
+SchemaLike: TypeAlias = Mapping[str, Any] | type
+
+RECORD = "_record"
+UNTYPED = pl.Schema({RECORD: pl.Object()})  # Of a source with no schema: each record whole, as a dict.
+LINE = "line"  # The one column of text.
+MAX_DEPTH = 32
+
+_SCALARS: dict[object, pl.DataType] = {
+    bool: pl.Boolean(),
+    int: pl.Int64(),
+    float: pl.Float64(),
+    str: pl.String(),
+    bytes: pl.Binary(),
+    datetime: pl.Datetime("us"),
+    date: pl.Date(),
+    time: pl.Time(),
+    timedelta: pl.Duration("us"),
+    Decimal: pl.Decimal(38, 9),
+    UUID: pl.String(),
+}
+
+
+def to_schema(declared: SchemaLike, within: tuple[str, ...] = ()) -> pl.Schema:
+    fields = declared if isinstance(declared, Mapping) else _fields_of(declared)
+    if not fields:
+        raise PlanError(
+            f"{_column(within)} has no fields that Tidemill can read from {declared!r}. "
+            "Give a dict such as {'name': str, 'n': int}, or an annotated class."
+        )
+    return pl.Schema({name: _to_dtype(kind, (*within, name)) for name, kind in fields.items()})
+
+
+def map_dtype(dtype: Any, leaf: Callable[[Any], Any]) -> Any:
+    """Replace each scalar type inside `dtype`."""
+    if isinstance(dtype, pl.Struct):
+        return pl.Struct({field.name: map_dtype(field.dtype, leaf) for field in dtype.fields})
+    if isinstance(dtype, pl.List):
+        return pl.List(map_dtype(dtype.inner, leaf))
+    if isinstance(dtype, pl.Array):
+        return pl.Array(map_dtype(dtype.inner, leaf), dtype.size)
+    return leaf(dtype)
+
+
+def _column(path: tuple[str, ...]) -> str:
+    return f"The column {'.'.join(path)!r}" if path else "The schema"
+
+
+def _fields_of(declared: Any) -> dict[str, Any]:
+    """An annotated class's fields, under the names that they have in records."""
+    if not isinstance(declared, type):
+        return {}
+    if issubclass(declared, msgspec.Struct):
+        return {field.encode_name: field.type for field in msgspec.structs.fields(declared)}
+    if hasattr(declared, "model_fields"):
+        return {field.alias or name: field.annotation for name, field in declared.model_fields.items()}
+    hints = typing.get_type_hints(declared)
+    if dataclasses.is_dataclass(declared):
+        return {field.name: hints[field.name] for field in dataclasses.fields(declared)}
+    return hints
+
+
+def _to_dtype(kind: Any, path: tuple[str, ...]) -> pl.DataType:
+    if len(path) > MAX_DEPTH:
+        raise PlanError(f"{_column(path[:3])} nests more than {MAX_DEPTH} deep. A schema cannot contain itself.")
+    if isinstance(kind, type) and issubclass(kind, pl.DataType):
+        kind = _SCALARS[Decimal] if kind is pl.Decimal else kind if kind.is_nested() else kind()
+    if isinstance(kind, pl.Struct):
+        return pl.Struct(to_schema({field.name: field.dtype for field in kind.fields}, path))
+    if isinstance(kind, pl.List):
+        return pl.List(_to_dtype(kind.inner, path))
+    if isinstance(kind, pl.DataType):
+        return kind
+    if isinstance(kind, Mapping):
+        return pl.Struct(to_schema(kind, path))
+
+    origin, arguments = typing.get_origin(kind), [part for part in typing.get_args(kind) if part is not type(None)]
+    if origin is typing.Annotated or (origin in (typing.Union, types.UnionType) and len(arguments) == 1):
+        return _to_dtype(arguments[0], path)
+    if origin in (list, Sequence) and arguments:
+        return pl.List(_to_dtype(arguments[0], path))
+    if origin is typing.Literal and arguments:
+        return _to_dtype(type(arguments[0]), path)
+    if isinstance(kind, type):
+        if kind in _SCALARS:
+            return _SCALARS[kind]
+        if issubclass(kind, enum.Enum):
+            return _to_dtype(type(next(iter(kind)).value), path)
+        if _fields_of(kind):
+            return pl.Struct(to_schema(kind, path))
+    raise PlanError(
+        f"{_column(path)} has the type {kind!r}, which is no column type. Use int, float, str, bool, bytes, "
+        "datetime, date, time, timedelta, Decimal, list[...], a dict or class of fields, or a Polars type."
+    )

@@ -1,0 +1,207 @@
+"""Keyed rows for an operator: recent ones in runs, all older ones in the store.
+
+A commit stores only its own run, in the journal. Rows are written behind, one per key, when the journal is long
+or memory is short. That goes through the hashes a slice per commit, and the last slice trims the journal.
+Runs always win over stored rows, so a crash between slices loses nothing.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import polars as pl
+
+from tidemill.batch import HASH, SLOT, WEIGHT, Batch, weight
+from tidemill.state import runs
+from tidemill.state.blobs import Blobs
+from tidemill.state.keys import HASHES, Shards, encode_keys, with_hash
+from tidemill.state.store import MAX_VALUE, Snapshot, Store, Writes, prefix
+from tidemill.state.values import pack_rows, unpack_rows
+
+JOURNAL_COMMITS = 256  # A journal is long with this many commits,
+JOURNAL_REPEATS = 16  # or with each row this many times over.
+SLICE_ROWS = 100_000
+
+_COMMIT = "_commit"  # Which of this table's commits put the row, counted from its opening.
+
+
+@dataclass
+class _WriteBehind:
+    through: int  # The last commit that it covers.
+    blobs: dict[int, int]  # How much of each shard's journal that is.
+    next_hash: int = 0
+
+
+class Table:
+    """After a failed commit, open the table again: this object is then ahead of the store."""
+
+    def __init__(self, store: Store, name: str, schema: pl.Schema, keys: Sequence[str], shards: Shards) -> None:
+        self.schema, self.keys = schema, tuple(keys)
+        self.whole = len(shards.owned) == shards.count
+        self.runs: tuple[pl.DataFrame, ...] = ()
+        self._store, self._shards = store, shards
+        self._prefixes = [prefix(shard, f"rows/{name}") for shard in range(shards.count)]
+        self._commit, self._written_through = 1, 0
+        self._behind: _WriteBehind | None = None
+        self._unjournaled: list[pl.DataFrame] = []
+        self._journal_rows = 0
+
+        snapshot = store.snapshot()
+        # While no row is in the store alone, a key that the runs lack is new.
+        self._all_resident = not any(next(snapshot.scan(self._prefixes[shard]), None) for shard in shards.owned)
+        self._journals = {shard: Blobs(snapshot, shard, f"journal/{name}") for shard in sorted(shards.owned)}
+        self._replay_journals(snapshot)
+
+    def get(self, keys: pl.DataFrame) -> Batch:
+        return self.lookup(self.runs, keys)
+
+    def put(self, rows: Batch) -> None:
+        self._unjournaled.append(rows)
+        self._push(rows)
+
+    def flush(self, writes: Writes, memory: int) -> None:
+        """Add to `writes` all that was put, and work toward fitting in `memory` bytes."""
+        put = sum(rows.height for rows in self._unjournaled)
+        for rows in self._unjournaled:
+            self._journal(rows, writes)
+        self._unjournaled.clear()
+        if self._behind is None and (self._journal_is_long() or self._unwritten_bytes(memory) > memory // 2):
+            self._behind = _WriteBehind(self._commit, {shard: len(j.kept) for shard, j in self._journals.items()})
+        self._commit += 1
+        if self._behind:
+            self._write_behind(self._behind, max(SLICE_ROWS, 2 * put), writes)
+        if self.size > memory:
+            self._evict(keep=0.75 * memory / self.size)
+
+    @property
+    def size(self) -> int:
+        """The bytes of memory in use. Polars leaves out the 16 that each text value's view takes."""
+        views = 16 * sum(dtype in (pl.String, pl.Binary) for dtype in self.schema.values())
+        return sum(int(run.estimated_size()) + views * run.height for run in self.runs)
+
+    def lookup(self, view: Sequence[pl.DataFrame], keys: pl.DataFrame) -> Batch:
+        """The live rows of distinct hashed keys, each with its key's slot, given the runs of some commit."""
+        columns = self.schema.names()
+        missing = np.ones(keys.height, bool)
+        found = [pl.DataFrame(schema={**self.schema, SLOT: pl.UInt32})]
+        for run in view:
+            slots, places = runs.find(run, keys, np.flatnonzero(missing), self.keys)
+            if len(slots):
+                missing[slots] = False
+                found.append(run[columns].gather(places).with_columns(pl.Series(SLOT, slots, pl.UInt32)))
+        if missing.any() and not self._all_resident:
+            slots = np.flatnonzero(missing)
+            values = self._store.get(self._store_keys(keys.gather(slots)))
+            stored = [slot for slot, value in zip(slots.tolist(), values, strict=True) if value]
+            found.append(
+                unpack_rows(filter(None, values), self.schema).with_columns(pl.Series(SLOT, stored, pl.UInt32))
+            )
+        rows = pl.concat(found)
+        return rows if rows[WEIGHT].to_numpy().all() else rows.filter(weight != 0)
+
+    def scan(self, view: Sequence[pl.DataFrame], snapshot: Snapshot) -> Iterator[Batch]:
+        """Every live row, in no order, given the runs and the snapshot of one commit."""
+        for newer in range(len(view)):
+            yield self._not_in(view[:newer], view[newer]).filter(weight != 0).select(self.schema.names())
+        if self._all_resident:
+            return
+        values = (value for shard in self._journals for _, value in snapshot.scan(self._prefixes[shard]))
+        while packed := list(islice(values, SLICE_ROWS)):
+            yield self._not_in(view, with_hash(unpack_rows(packed, self.schema), self.keys)).drop(HASH)
+
+    def _not_in(self, view: Sequence[pl.DataFrame], rows: pl.DataFrame) -> pl.DataFrame:
+        absent = np.ones(rows.height, bool)
+        for run in view:
+            absent[runs.find(run, rows, np.flatnonzero(absent), self.keys)[0]] = False
+        return rows.filter(pl.Series(absent))
+
+    def _push(self, rows: Batch) -> None:
+        if rows.height:
+            run = rows.select(*self.schema, HASH, pl.lit(self._commit, pl.UInt32).alias(_COMMIT))
+            self.runs = runs.push(run, self.runs, self.keys)
+
+    def _journal(self, rows: Batch, writes: Writes) -> None:
+        self._journal_rows += rows.height
+        for shard, part in self._shards.split(rows[[*self.schema, HASH]]).items():
+            part.drop_in_place(HASH)
+            self._journals[shard].append(part, writes)
+
+    def _replay_journals(self, snapshot: Snapshot) -> None:
+        waiting: list[pl.DataFrame] = []
+
+        def push_waiting() -> None:
+            rows = pl.concat(waiting)
+            self._journal_rows += rows.height
+            self._push(with_hash(rows.unique(self.keys, keep="last") if self.keys else rows.tail(1), self.keys))
+            waiting.clear()
+
+        held = 0
+        for journal in self._journals.values():
+            for blob in journal.kept:
+                waiting.append(journal.read(blob, snapshot))
+                held += waiting[-1].height
+                if held >= SLICE_ROWS:
+                    push_waiting()
+                    held = 0
+        if waiting:
+            push_waiting()
+
+    def _journal_is_long(self) -> bool:
+        if any(len(journal.kept) >= JOURNAL_COMMITS for journal in self._journals.values()):
+            return True
+        return self._journal_rows > max(SLICE_ROWS, JOURNAL_REPEATS * sum(run.height for run in self.runs))
+
+    def _unwritten_bytes(self, memory: int) -> float:
+        size = self.size
+        if size <= memory // 2:  # Then the exact figure does not matter, and counting touches every row.
+            return 0
+        unwritten = sum((run[_COMMIT] > self._written_through).sum() for run in self.runs)
+        return size * float(unwritten) / sum(run.height for run in self.runs)
+
+    def _write_behind(self, behind: _WriteBehind, limit: int, writes: Writes) -> None:
+        unwritten = [run.filter(pl.col(_COMMIT) > self._written_through) for run in self.runs]
+        density = max(1, sum(run.height for run in unwritten)) * self._shards.count // len(self._journals)
+        end = min(HASHES, behind.next_hash + max(1, HASHES * limit // density))
+        if unwritten:
+            self._write_rows(
+                runs.merge([runs.between(run, behind.next_hash, end) for run in unwritten], self.keys), writes
+            )
+        behind.next_hash = end
+        if end == HASHES:
+            for shard, blobs in behind.blobs.items():
+                for _ in range(blobs):
+                    self._journals[shard].trim_oldest(writes)
+            self._written_through, self._behind, self._journal_rows = behind.through, None, 0
+            self._forget_deleted()
+
+    def _write_rows(self, rows: pl.DataFrame, writes: Writes) -> None:
+        too_long = []
+        entries = zip(self._store_keys(rows), pack_rows(rows[self.schema.names()]), rows[WEIGHT].to_list(), strict=True)
+        for index, (key, value, live) in enumerate(entries):
+            if live and len(key) + len(value) > MAX_VALUE:
+                too_long.append(index)
+            elif len(key) <= MAX_VALUE:
+                writes.shards[key[0] << 8 | key[1]][key] = value if live else None
+        if too_long:  # These stay in the journal, which cuts them into pieces.
+            self._journal(rows.gather(too_long), writes)
+            self._push(rows.gather(too_long))
+
+    def _store_keys(self, rows: pl.DataFrame) -> list[bytes]:
+        prefixes = pl.Series(self._prefixes).gather(self._shards.of(rows[HASH]))
+        return (prefixes + encode_keys(rows, self.keys)).to_list()
+
+    def _forget_deleted(self) -> None:
+        """A delete that the store has need not hide anything, unless an older run still has the row."""
+        if self.runs:
+            oldest = self.runs[-1].filter((weight != 0) | (pl.col(_COMMIT) > self._written_through))
+            self.runs = (*self.runs[:-1], oldest.rechunk())
+
+    def _evict(self, keep: float) -> None:
+        """Drop the rows put longest ago, of those that the store has."""
+        commits = np.concatenate([run[_COMMIT].to_numpy() for run in self.runs])
+        through = min(self._written_through, int(np.quantile(commits, 1 - keep)))
+        if through >= commits.min():
+            kept = (run.filter(pl.col(_COMMIT) > through) for run in self.runs)
+            self.runs = tuple(runs.compact(run) for run in kept if run.height)
+            self._all_resident = False

@@ -1,0 +1,1 @@
+"""Joins operators, state and connectors: the job API, the plan, the worker loop, commit and recovery."""

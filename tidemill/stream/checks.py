@@ -1,0 +1,100 @@
+"""Refuses a wrong step where it is written, by trying it on no rows."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import polars as pl
+
+from tidemill.batch import CARRIED, CODE_ERRORS, collect
+from tidemill.errors import PlanError
+from tidemill.operators.contract import Fusable
+from tidemill.operators.expressions import require_row_wise
+from tidemill.schema import UNTYPED
+from tidemill.stream.node import RESERVED, Node
+
+
+@contextmanager
+def checking(step: str, node: Node) -> Iterator[None]:
+    if node.schema == UNTYPED:
+        raise PlanError(
+            f"{step} needs columns, and this source has no schema. Give it one, or use map or flat_map first."
+        )
+    try:
+        yield
+    except PlanError:
+        raise
+    except pl.exceptions.ColumnNotFoundError as error:
+        raise PlanError(f"{step}: {_missing_column(str(error), node.schema.names())}") from None
+    except CODE_ERRORS as error:
+        columns = ", ".join(f"{name}: {dtype}" for name, dtype in node.schema.items())
+        raise PlanError(f"{step}: {first_line(error)}. The columns here are {columns}.") from None
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")
+
+
+def expressions(node: Node, given: Iterable[Any], named: Mapping[str, Any]) -> list[pl.Expr]:
+    """Arguments as Polars takes them, each checked to be row-wise. Selections of columns are spelled out."""
+    flat = [
+        item
+        for each in given
+        for item in (each if isinstance(each, Iterable) and not isinstance(each, str) else [each])
+    ]
+    rows = pl.LazyFrame(schema=node.schema)
+    exprs: list[pl.Expr] = []
+    for expr in [*map(_expression, flat), *(_expression(each).alias(name) for name, each in named.items())]:
+        names = collect(rows.select(expr)).columns
+        require_row_wise(expr, node.schema)
+        exprs += map(pl.col, names) if expr.meta.is_column_selection() and expr.meta.has_multiple_outputs() else [expr]
+    return exprs
+
+
+def all_of(node: Node, given: Iterable[Any], equal: Mapping[str, Any]) -> pl.Expr:
+    parts = expressions(node, [*given, *(pl.col(name) == value for name, value in equal.items())], {})
+    if not parts:
+        raise PlanError("A condition is needed, such as pl.col('n') > 0.")
+    for dtype in (dtype for part in parts for dtype in pl.DataFrame(schema=node.schema).select(part).dtypes):
+        if dtype != pl.Boolean:
+            raise PlanError(f"A condition must be true or false, and this one is {dtype}. Compare it with something.")
+    return pl.all_horizontal(parts)
+
+
+def schema_after(operator: Fusable, node: Node) -> pl.Schema:
+    return storable(collect(operator.extend(node.empty().lazy())).drop(CARRIED).schema)
+
+
+def storable(schema: pl.Schema) -> pl.Schema:
+    if not schema:
+        raise PlanError("This step leaves no column. Keep at least one.")
+    require_free(schema)
+    for name, dtype in schema.items():
+        if dtype == pl.Object:
+            raise PlanError(f"The column {name!r} holds Python objects. Give it a Polars type, with return_dtype=.")
+    return schema
+
+
+def require_free(names: Iterable[str]) -> None:
+    for name in names:
+        if name in RESERVED or (name.startswith("^") and name.endswith("$")) or name == "*":
+            raise PlanError(f"Tidemill or Polars has its own use for the column name {name!r}. Choose another.")
+
+
+def _expression(value: Any) -> pl.Expr:
+    if callable(value) and not isinstance(value, pl.Expr):
+        raise PlanError(
+            "This step takes Polars expressions, such as pl.col('n') > 0. For a function, use map or flat_map."
+        )
+    return value if isinstance(value, pl.Expr) else pl.col(value) if isinstance(value, str) else pl.lit(value)
+
+
+def _missing_column(message: str, columns: list[str]) -> str:
+    quoted = re.search(r'"(.*?)"', message)
+    name = quoted[1] if quoted else message.partition("\n")[0]
+    close = difflib.get_close_matches(name, columns, n=1)
+    return f"there is no column {name!r}. " + (
+        f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(columns)}."
+    )

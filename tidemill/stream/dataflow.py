@@ -1,0 +1,166 @@
+"""Pushes batches through the plan: map steps at once, keyed steps once per commit, after the shuffle."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from tidemill.batch import CODE_ERRORS, HASH, ORIGIN, Batch, collect, isolate
+from tidemill.errors import CodeError, TidemillError
+from tidemill.operators.contract import Fallible, Keyed
+from tidemill.operators.remember import RowFailed
+from tidemill.state.keys import Shards, with_hash
+from tidemill.state.table import Table
+from tidemill.stream.failures import NOTHING_KEPT, Failed, Rejection, account_for, describe
+from tidemill.stream.intake import Chunk
+from tidemill.stream.node import Node
+from tidemill.stream.plan import Chain, Plan, extend
+
+_WORTH_COMBINING = 4096  # Fewer rows are cheaper to merge with the rest, at the commit.
+_REST_BATCHES = 16  # How long a combiner that did not shrink its input steps aside.
+
+
+@dataclass
+class Results:
+    """What has come out since the last commit."""
+
+    changes: dict[str, list[Batch]] = field(default_factory=lambda: defaultdict(list))  # By query.
+    rejections: list[Rejection] = field(default_factory=list)
+    shuffled: list[tuple[Node, int, Batch]] = field(default_factory=list)  # Partials for other workers' shards.
+    size: int = 0  # In bytes, with the partials that wait for the shuffle.
+
+
+class Dataflow:
+    def __init__(self, plan: Plan, tables: Mapping[Node, Table], shards: Shards) -> None:
+        self._plan, self._tables, self._shards = plan, tables, shards
+        self._partials: dict[Node, list[Batch]] = defaultdict(list)
+        self._resting: dict[Node, int] = defaultdict(int)
+        self.results = Results()
+
+    def seed(self) -> bool:
+        """Give each global aggregate its row, if this worker owns it and it has none. Tell whether any needed it."""
+        for node, operator in self._plan.tables.items():
+            if not operator.keys:
+                nothing = collect(operator.merge(operator.lift(node.inputs[0].empty().lazy())))
+                hashed = with_hash(nothing, ())
+                if (
+                    self._shards.split(hashed).keys() <= self._shards.owned
+                    and self._tables[node].get(hashed).is_empty()
+                ):
+                    self.receive(node, nothing)
+        return bool(self._partials)
+
+    def emit(self, node: Node, batch: Batch, chunk: Chunk | None) -> None:
+        """Pass on what a node gave. Until the first shuffle, rows can be traced to the records of `chunk`."""
+        if batch.is_empty():
+            return
+        for query in self._plan.queries_on.get(node, ()):
+            # The chunk is gone by the commit, and a sink needs only each row's partition.
+            kept = batch.with_columns(chunk.partitions(batch[ORIGIN]).alias(ORIGIN)) if chunk else batch
+            self.results.changes[query.name].append(kept)
+            self.results.size += _size(kept)
+        for chain in self._plan.chains[node]:
+            last = chain[-1]
+            rows = self._run(chain, batch, chunk)
+            if isinstance(last.operator, Keyed):
+                self.receive(last, rows)
+            else:
+                self.emit(last, rows, chunk)
+
+    def receive(self, node: Node, partials: Batch) -> None:
+        if partials.height:
+            self._partials[node].append(partials)
+            self.results.size += _size(partials)
+
+    def advance(self) -> Results:
+        """Step each table in order, and hand over all that has come out."""
+        for node, operator in self._plan.tables.items():
+            if waiting := self._partials.pop(node, None):
+                self.emit(node, self._step(node, operator, waiting), None)
+        results, self.results = self.results, Results()
+        return results
+
+    def _step(self, node: Node, operator: Keyed, waiting: list[Batch]) -> Batch:
+        try:
+            merged = collect(operator.merge(pl.concat(waiting, rechunk=True).lazy()))
+            waiting.clear()
+            own = self._shuffle(node, with_hash(merged, operator.keys))
+            return operator.step(own, self._tables[node]) if own.height else node.empty()
+        except RowFailed as failed:
+            next(account_for([Failed(0, failed.cause, node)], failed.row, None))
+            raise
+        except TidemillError:
+            raise
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            raise CodeError(f"{describe(error, node)}\n{NOTHING_KEPT}.") from None
+
+    def _shuffle(self, node: Node, partials: Batch) -> Batch:
+        """Rows for this worker's own shards stay in memory."""
+        if self._tables[node].whole:
+            return partials
+        own = [partials.clear()]
+        for shard, part in self._shards.split(partials).items():
+            if shard in self._shards.owned:
+                own.append(part)
+            else:
+                self.results.shuffled.append((node, shard, part.drop(HASH)))
+        return pl.concat(own, rechunk=True)
+
+    def _run(self, chain: Chain, batch: Batch, chunk: Chunk | None) -> Batch:
+        last = chain[-1]
+        if not isinstance(last.operator, Fallible):
+            return self._without_failures(chain, batch, chunk)
+        rows = self._without_failures(chain[:-1], batch, chunk) if chain[:-1] else batch
+        outputs, failures = last.operator.apply(rows)
+        self._reject([Failed(row, cause, last) for row, cause in failures], rows, chunk)
+        return outputs
+
+    def _without_failures(self, chain: Chain, batch: Batch, chunk: Chunk | None) -> Batch:
+        """Polars fails a whole query and names no row, so the rows that it fails on are found by halving."""
+        outputs, failures = [], []
+        for row, result in isolate(lambda rows: self._query(chain, rows), batch):
+            if not isinstance(result, BaseException):
+                outputs.append(result)
+                continue
+            failures.append(Failed(row, result, _failing_step(chain, batch.slice(row, 1))))
+            if not (chunk and chunk.input.source.rejects_code_errors):
+                break
+        self._reject(failures, batch, chunk)
+        return outputs[0] if len(outputs) == 1 else pl.concat(outputs or [self._query(chain, batch.clear())])
+
+    def _query(self, chain: Chain, batch: Batch) -> Batch:
+        rows, last = extend(batch.lazy(), chain), chain[-1]
+        if not isinstance(last.operator, Keyed):
+            return collect(rows)
+        partials = collect(last.operator.lift(rows))
+        if partials.height < _WORTH_COMBINING:
+            return partials
+        if self._resting[last]:
+            self._resting[last] -= 1
+            return partials
+        combined = collect(last.operator.merge(partials.lazy()))
+        if combined.height > partials.height // 2:
+            self._resting[last] = _REST_BATCHES
+        return combined
+
+    def _reject(self, failures: list[Failed], batch: Batch, chunk: Chunk | None) -> None:
+        if failures:
+            self.reject(list(account_for(failures, batch, chunk)))
+
+    def reject(self, rejections: list[Rejection]) -> None:
+        self.results.rejections += rejections
+        self.results.size += sum(200 + len(each.raw or b"") for each in rejections)
+
+
+def _failing_step(chain: Chain, row: Batch) -> Node:
+    for length, node in enumerate(chain, start=1):
+        try:
+            collect(extend(row.lazy(), chain[:length]))
+        except CODE_ERRORS:
+            return node
+    return chain[-1]
+
+
+def _size(batch: Batch) -> int:
+    return int(batch.estimated_size()) + 16 * batch.height

@@ -1,0 +1,46 @@
+"""A batch run: the real worker, on temporary state, to the end of its input."""
+
+import asyncio
+import os
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from tidemill.errors import SetupError
+from tidemill.stream.directory import open_store
+from tidemill.stream.options import Options
+from tidemill.stream.plan import Plan
+from tidemill.stream.selection import Selection
+from tidemill.stream.worker import Worker, patiently, while_running
+
+
+def evaluate(plan: Plan, inputs: Mapping[str, Any]) -> dict[str, pl.DataFrame]:
+    plan = Plan(plan.name, {name: replace(query, sink=None) for name, query in plan.own_queries.items()})
+    sources = {name: os.fspath(given) if isinstance(given, os.PathLike) else given for name, given in inputs.items()}
+    for name, given in sources.items():
+        if isinstance(given, Mapping | bytes) or not isinstance(given, Iterable | pl.DataFrame):
+            raise SetupError(f"{name}= takes a path, a Polars frame or a list of dicts, not {type(given).__name__}.")
+    options = Options(sources=sources, once=True)
+    interrupted: Future[None] = Future()
+    # The caller may be in an event loop already, as in a notebook.
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(asyncio.run, _run(plan, options, interrupted)).result()
+        finally:
+            interrupted.cancel()
+
+
+async def _run(plan: Plan, options: Options, interrupted: Future[None]) -> dict[str, pl.DataFrame]:
+    with open_store(plan.name, options) as store:
+        worker = Worker(plan, options, store)
+        asyncio.wrap_future(interrupted).add_done_callback(lambda _: worker.stop())
+        return await while_running(worker, _results(worker)) or {}
+
+
+async def _results(worker: Worker) -> dict[str, pl.DataFrame]:
+    await patiently(lambda: worker.catch_up(inboxes=False))
+    queries = worker.plan.queries.items()
+    return {name: (await worker.readers.read(Selection(query))).rows[list(query.columns)] for name, query in queries}

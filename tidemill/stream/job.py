@@ -1,0 +1,124 @@
+"""A job: named sources, the steps over them, and named queries."""
+
+import os
+import re
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, Literal
+
+import polars as pl
+
+from tidemill.connectors.formats import FORMATS, Format, Text, format_of
+from tidemill.connectors.records import METADATA
+from tidemill.errors import PlanError
+from tidemill.rows import RowType
+from tidemill.schema import LINE, UNTYPED, SchemaLike, to_schema
+from tidemill.stream.checks import checking, storable
+from tidemill.stream.node import Node, Source, upstream
+from tidemill.stream.plan import Plan, Query, plan_query
+from tidemill.stream.relation import Relation
+
+_MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
+
+
+class Job:
+    """Written once, as if its input were a finished table. Its name also names its state and its Kafka topics."""
+
+    def __init__(self, name: str) -> None:
+        self.name = _checked_name("job", name)
+        self._sources: dict[str, Node] = {}
+        self._queries: dict[str, Query] = {}
+
+    def stream(
+        self,
+        name: str,
+        schema: SchemaLike | None = None,
+        *,
+        format: str | Format | None = None,
+        location: str | os.PathLike[str] | None = None,
+        on_code_error: Literal["stop", "reject"] = "stop",
+    ) -> Relation:
+        """Records that are appended. With `on_code_error="reject"`, one that a step fails on goes to `_rejected`."""
+        if _checked_name("source", name) in self._sources:
+            raise PlanError(f"The job has a source {name!r} already. Use its relation again, or choose another name.")
+        if on_code_error not in ("stop", "reject"):
+            raise PlanError(f"on_code_error is 'stop' or 'reject', not {on_code_error!r}.")
+        if format is not None and not isinstance(format, Format):
+            if format not in FORMATS:
+                raise PlanError(f"There is no format {format!r}. Use one of: {', '.join(FORMATS)}.")
+            format = FORMATS[format]
+        location = None if location is None else os.fspath(location)
+        if schema is None and isinstance(format or format_of(location or ""), Text):
+            schema, format = {LINE: str}, Text()
+        columns = UNTYPED if schema is None else _source_schema(schema, format)
+        self._sources[name] = Node(Source(name, format, location, on_code_error == "reject"), (), columns)
+        return Relation(self._sources[name])
+
+    def query(
+        self,
+        name: str,
+        relation: Relation,
+        *,
+        key: str | Sequence[str] | None = None,
+        sink: str | None = None,
+        history: str | timedelta | None = None,
+    ) -> None:
+        """Serve a stream or a table. A stream serves the rows of its `history`: an hour, or with a sink, none."""
+        if _checked_name("query", name) in self._queries:
+            raise PlanError(f"The job has a query {name!r} already. Choose another name.")
+        if not isinstance(relation, Relation):
+            raise PlanError(
+                f"query takes a stream or a table, not {type(relation).__name__}. After group_by, call reduce."
+            )
+        if any(not node.inputs and node not in self._sources.values() for node in upstream([relation.node])):
+            raise PlanError(f"The query {name!r} reads a source of another job. Declare that source on this one.")
+        key = [key] if isinstance(key, str) else key
+        with checking("query", relation.node):
+            relation.node.empty().select(key or ())
+        self._queries[name] = plan_query(name, relation.node, key or None, sink, _milliseconds(history))
+
+    def evaluate(self, **inputs: Any) -> dict[str, pl.DataFrame]:
+        """Run to the end of the inputs, keeping no state, and return every query's rows.
+
+        An input is a path or a glob, a Polars frame, or an iterable of dicts.
+        """
+        from tidemill.stream.evaluate import evaluate  # Building a job loads no RocksDB.
+
+        return evaluate(self.plan(), inputs)
+
+    def plan(self) -> Plan:
+        return Plan(self.name, self._queries)
+
+
+def _checked_name(kind: str, name: str) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", name, re.ASCII):
+        raise PlanError(
+            f"{name!r} cannot name a {kind}. Use up to 100 letters, digits, dots, hyphens and underscores, "
+            "and start with a letter or a digit."
+        )
+    return name
+
+
+def _source_schema(schema: SchemaLike, format: Format | None) -> pl.Schema:
+    columns = storable(to_schema(schema))
+    fields = pl.Schema({name: dtype for name, dtype in columns.items() if name not in METADATA})
+    if isinstance(format, Text):
+        if dict(fields) not in ({}, {LINE: pl.String}):
+            raise PlanError(f"Text has the one column {LINE!r}, a str. Leave the schema out, and parse it in a step.")
+        return pl.Schema({LINE: pl.String(), **columns})
+    RowType(fields)  # Refuses what no record could hold.
+    for name in set(columns) & set(METADATA):
+        try:
+            pl.Series(dtype=METADATA[name]).cast(columns[name])
+        except pl.exceptions.PolarsError:
+            raise PlanError(f"The column {name!r} is {METADATA[name]}. Declare it so.") from None
+    return columns
+
+
+def _milliseconds(duration: str | timedelta | None) -> float | None:
+    if duration is None or isinstance(duration, timedelta):
+        return duration if duration is None else duration.total_seconds() * 1000
+    part = r"(\d+)(ms|s|m|h|d|w)"
+    if not isinstance(duration, str) or not re.fullmatch(f"({part})+", duration):
+        raise PlanError(f"{duration!r} is no duration. Write one such as '30s', '10m', '1h30m' or '7d'.")
+    return sum(int(number) * _MILLISECONDS[unit] for number, unit in re.findall(part, duration))

@@ -1,0 +1,111 @@
+"""The log on Kafka. The group decides who owns each shard, and every assignment is a recovery."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
+
+from tidemill.connectors.kafka.cluster import Cluster
+from tidemill.connectors.kafka.group import Group, Membership
+from tidemill.connectors.kafka.producer import Producer
+from tidemill.connectors.kafka.sender import Sender
+from tidemill.errors import SetupError, Unavailable
+from tidemill.state.keys import Shards
+from tidemill.state.store import LOCAL, Store
+from tidemill.stream.changelog import Changelog
+from tidemill.stream.directory import identity
+from tidemill.stream.kafka_term import KafkaTerm
+from tidemill.stream.log import Term
+from tidemill.stream.manifest import fingerprint
+from tidemill.stream.options import Input, Options
+from tidemill.stream.plan import Plan
+from tidemill.stream.positions import shard_of
+from tidemill.stream.topics import Names, create_topics, missing_changelog, require_inputs
+
+
+class KafkaLog:
+    def __init__(
+        self,
+        plan: Plan,
+        inputs: Mapping[str, Input],
+        sinks: Mapping[str, str],
+        options: Options,
+        store: Store,
+        address: str,
+    ) -> None:
+        assert options.kafka
+        self.arrived = asyncio.Event()
+        self.activity = "connecting to Kafka"
+        self._servers, self._names = options.kafka, Names(plan.name)
+        self._inputs, self._options, self._store = inputs, options, store
+        self._sinks = {topic: plan.queries[name].node.retracts for name, topic in sinks.items()}
+        self._producer = self._names.producer(identity(store))
+        self._sender = Sender(self._servers, f"{self._producer}.posts")
+        self._membership = Membership(
+            self._names.group, self._names.inbox, fingerprint(plan, sinks), address, self._loads, self._remember
+        )
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[None]:
+        """A broker that is missing at the start is more likely a wrong address than an outage, so this fails."""
+        async with AsyncExitStack() as held:
+            try:
+                self._cluster = await held.enter_async_context(Cluster(self._servers))
+                await require_inputs(self._cluster, self._inputs)
+                await create_topics(self._cluster, self._names, self._sinks, self._options, not self._store.is_empty())
+            except Unavailable as fault:
+                raise SetupError(f"{fault}. Check --kafka, and that the broker is running.") from None
+            earlier = self._store.notes(LOCAL, "worker").get("group", {"member": "", "shards": []})
+            self._group = Group(self._cluster, self._membership, earlier["member"], earlier["shards"], self.arrived)
+            await held.enter_async_context(self._group)
+            held.push_async_callback(self._abort_open_transaction)
+            held.push_async_callback(self._sender.aclose)
+            yield
+
+    @asynccontextmanager
+    async def recover(self) -> AsyncIterator[Term]:
+        # New connections, so that no late answer to the last term's requests can be taken for this one's.
+        async with Cluster(self._servers) as cluster:
+            producer = await Producer.start(cluster, self._producer)
+            self.activity = "waiting for the group to assign shards"
+            lease = await self._group.lease()
+            await require_inputs(cluster, self._inputs)
+            self._cluster.topics |= cluster.topics
+            own = [self._names.changelog, self._names.inbox, *self._sinks]
+            if missing := set(own) - set(await cluster.describe(own)):
+                if self._names.changelog in missing:
+                    raise missing_changelog(cluster, self._names)
+                raise SetupError(f"The topic {min(missing)!r} was deleted while the job ran. Start the job again.")
+            shards = Shards(len(cluster.partitions(self._names.changelog)), lease.shards)
+            changelog = Changelog(cluster, self._names.changelog, self._store)
+            self.activity = "restoring its state"
+            await changelog.restore(shards, self._report_restore)
+            term = KafkaTerm(cluster, producer, self._group, lease, shards, changelog, self._store, self.arrived)
+            async with term.reading({name: each.location for name, each in self._inputs.items()}, self._names.inbox):
+                yield term
+
+    async def append(self, source: str, values: Sequence[Any]) -> None:
+        await self._sender.send(self._inputs[source].location, values)
+
+    def _report_restore(self, left: int) -> None:
+        self.activity = f"restoring its state, with {left:,} changelog records to go"
+
+    def _loads(self) -> list[int]:
+        count = len(self._cluster.partitions(self._names.changelog))
+        partitions = (
+            (name, each) for name, input in self._inputs.items() for each in self._cluster.partitions(input.location)
+        )
+        loads = Counter(shard_of(name, each.number, count) for name, each in partitions)
+        return [loads[shard] for shard in range(count)]
+
+    def _remember(self, member: str, shards: Collection[int]) -> None:
+        note = {"member": member, "shards": sorted(shards)}
+        if self._store.notes(LOCAL, "worker").get("group") != note:
+            self._store.note("worker", "group", note)
+
+    async def _abort_open_transaction(self) -> None:
+        """Or it would hold back every reader until it timed out."""
+        with suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(2):
+                await Producer.start(self._cluster, self._producer)

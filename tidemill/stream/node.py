@@ -1,0 +1,67 @@
+"""A job is a graph of nodes. Building it opens nothing."""
+
+import inspect
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from tidemill.batch import CARRIED, HASH, ORIGIN, SLOT, WEIGHT
+from tidemill.operators.contract import Operator, Show
+
+RESERVED = frozenset({*CARRIED, HASH, SLOT, "_id", "_commit", "_copy", "_gave", "_had", "_keep", "_rows", "_sort"})
+
+
+@dataclass(frozen=True, eq=False)
+class Source(Operator):
+    name: str
+    format: Any
+    location: str | None
+    rejects_code_errors: bool
+
+    def describe(self, show: Show) -> str:
+        return f"read {self.name}"
+
+
+def _caller() -> str:
+    frame = inspect.currentframe()
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tidemill":
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "the job"
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    operator: Operator
+    inputs: tuple["Node", ...]
+    schema: pl.Schema  # Without the weight and the origin.
+    key: tuple[str, ...] | None = None
+    retracts: bool = False  # False on an insert-only edge.
+    site: str = field(default_factory=_caller)  # The line of the job that made it.
+
+    def empty(self) -> pl.DataFrame:
+        return pl.DataFrame(schema={**self.schema, WEIGHT: pl.Int64, ORIGIN: pl.UInt32})
+
+
+def upstream(ends: Iterable[Node]) -> list[Node]:
+    """These nodes and all that they read, each after its inputs."""
+    ordered: dict[Node, None] = {}
+    stack = [(node, False) for node in reversed(list(ends))]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            ordered[node] = None
+        elif node not in ordered:
+            stack += [(node, True), *((each, False) for each in reversed(node.inputs))]
+    return list(ordered)
+
+
+def columns_in_use(ends: Iterable[Node]) -> Mapping[Node, set[str]]:
+    """Of each node's columns, those that it takes to give all columns of `ends`."""
+    wanted = {node: set(node.schema) for node in ends}
+    for node in reversed(upstream(wanted)):
+        for each in node.inputs:
+            available = set(each.schema)
+            wanted.setdefault(each, set()).update(node.operator.needs(wanted[node], available) & available)
+    return wanted
