@@ -1,24 +1,18 @@
 """Continuous MapReduce: write a job as if its input were a finished table, and its results stay current."""
 
-from tidemill.connectors.formats import Csv
-from tidemill.errors import CodeError, DataError, PlanError, SetupError, StateError, TidemillError
-from tidemill.operators.aggregators import count, max, mean, min, sum
-from tidemill.stream.job import Job
-from tidemill.stream.relation import Relation
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "CodeError",
-    "Csv",
-    "DataError",
-    "Job",
-    "PlanError",
-    "Relation",
-    "SetupError",
-    "StateError",
-    "TidemillError",
-    "count",
-    "max",
-    "mean",
-    "min",
-    "sum",
-]
+if TYPE_CHECKING:
+    from tidemill.api import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        # Loaded on first use, because the command must set up Polars's allocator before Polars is imported.
+        api = import_module("tidemill.api")
+        if name not in ("__all__", *api.__all__):
+            raise AttributeError(f"module 'tidemill' has no attribute {name!r}")
+        return getattr(api, name)
+
+    def __dir__():
+        return __getattr__("__all__")

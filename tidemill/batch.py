@@ -27,9 +27,9 @@ Items = TypeVar("Items", pl.DataFrame, list[object])
 Result = TypeVar("Result")
 
 
-def collect(rows: pl.LazyFrame) -> Batch:
-    # A batch is small already, and the streaming engine costs four times as much per call.
-    return rows.collect(engine="in-memory")
+def collect(rows: pl.LazyFrame, groups: int = 0) -> Batch:
+    """The streaming engine costs four times as much per call, but half as much per row where `groups` are many."""
+    return rows.collect(engine="streaming" if groups > 100_000 else "in-memory")
 
 
 def inserts(rows: pl.DataFrame, constants: Iterable[pl.Expr] = ()) -> Batch:

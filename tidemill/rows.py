@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Context, Decimal, DecimalException, Inexact, InvalidOperation
 from functools import cache
-from operator import attrgetter
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 
 import msgspec
@@ -29,6 +28,7 @@ _PLAIN: dict[object, object] = {
     pl.Int128: int,  # msgspec bounds only 64 bits; building the column checks the rest.
     pl.UInt64: Annotated[int, msgspec.Meta(ge=0)],
 }
+_AS_IN_PYTHON = (pl.Boolean, pl.Int64, pl.Float64, pl.String, pl.Binary)
 
 
 class Decoded(NamedTuple):
@@ -41,8 +41,10 @@ class Decoded(NamedTuple):
 class RowType:
     """Checks items against a schema. `struct` is the msgspec type to decode them into."""
 
-    def __init__(self, schema: pl.Schema) -> None:
+    def __init__(self, schema: pl.Schema, for_python: bool = False) -> None:
+        """Rows `for_python` stay whole objects, where columns would only give the same values back."""
         self.schema = schema
+        self._whole = schema == UNTYPED or (for_python and all(dtype in _AS_IN_PYTHON for dtype in schema.values()))
         self.struct: Any = dict[str, Any]
         if schema == UNTYPED:
             return
@@ -51,7 +53,8 @@ class RowType:
         checks = {"__post_init__": _decimal_check(schema)} if "Decimal" in str(schema) else {}
         self.struct = msgspec.defstruct("Row", fields, rename=names, namespace=checks, gc=False)
         self._columns = [
-            (name, attrgetter(field), map_dtype(schema[name], _in_utc), schema[name]) for field, name in names.items()
+            (name, _column_getter(field), map_dtype(schema[name], _in_utc), schema[name])
+            for field, name in names.items()
         ]
 
     def decode(self, decode_one: Callable[[Any], Any], items: list[Any]) -> Decoded:
@@ -87,29 +90,40 @@ class RowType:
         return Decoded(pl.concat(frames), failures)
 
     def _frame(self, structs: list[Any]) -> pl.DataFrame:
-        if self.schema == UNTYPED:
+        if self._whole:
             return pl.Series(RECORD, structs, pl.Object).to_frame()
         columns = []
-        for name, field, built_as, dtype in self._columns:
-            column = pl.Series(name, list(map(field, structs)), built_as)
+        for name, values_of, built_as, dtype in self._columns:
+            column = pl.Series(name, values_of(structs), built_as)
             columns.append(column if built_as == dtype else column.cast(dtype))
         return pl.DataFrame(columns) if columns else pl.DataFrame(height=len(structs))
 
 
 def to_dicts(rows: pl.DataFrame) -> Iterator[dict[str, Any]]:
     """Each row as a dict of its own."""
-    if rows.columns == [RECORD]:
-        return map(dict, rows[RECORD].to_list())
-    return map(_dict_maker(tuple(rows.columns)), *(column.to_list() for column in rows))
+    if rows.columns != [RECORD]:
+        return map(_dict_maker(tuple(rows.columns)), *(column.to_list() for column in rows))
+    whole = rows[RECORD].to_list()
+    if whole and isinstance(whole[0], msgspec.Struct):
+        return map(_dict_maker(whole[0].__struct_encode_fields__, from_struct=True), whole)
+    return map(dict, whole)
+
+
+# Spelled-out attributes and dict displays are two to three times as fast as `attrgetter` and `dict(zip())`.
+# The code made here holds only our own field names: users' names are passed to it as values.
 
 
 @cache
-def _dict_maker(names: tuple[str, ...]) -> Callable[..., dict[str, Any]]:
-    # A dict display is three times as fast as dict(zip()). The names are passed as values, never as code.
-    values = [f"v{index}" for index in range(len(names))]
-    source = f"lambda {', '.join(values)}: {{{', '.join(f'name_{value}: {value}' for value in values)}}}"
-    maker: Callable[..., dict[str, Any]] = eval(source, {f"name_v{index}": name for index, name in enumerate(names)})
-    return maker
+def _column_getter(field: str) -> Any:
+    return eval(f"lambda rows: [row.{field} for row in rows]")
+
+
+@cache
+def _dict_maker(names: tuple[str, ...], from_struct: bool = False) -> Any:
+    fields = [f"f{index}" for index in range(len(names))]
+    parameters, owner = ("row", "row.") if from_struct else (", ".join(fields), "")
+    items = ", ".join(f"name_{field}: {owner}{field}" for field in fields)
+    return eval(f"lambda {parameters}: {{{items}}}", {f"name_f{index}": name for index, name in enumerate(names)})
 
 
 def _reason(item: object, error: BaseException) -> str:

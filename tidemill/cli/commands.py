@@ -247,7 +247,7 @@ def _load(job: str) -> Job:
         return load_job(job)
 
 
-def main() -> None:
+def run_command() -> None:
     try:
         tidemill(prog_name="tidemill")
     except TidemillError as error:

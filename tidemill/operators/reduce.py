@@ -17,13 +17,16 @@ class Reduce(Keyed):
         self.keys = tuple(keys)
         self._description = description
         self._lifts = [_canonical(name, dtype) for name, dtype in keys.items()] + [weight]
-        self._merges = [weight.sum()]
+        self._merges = {WEIGHT: weight.sum()}
+        self._totals = [WEIGHT]
         self._results = []
         for output, fold in folds.items():
             names = [f"_{output}.{index}" for index in range(len(fold.partials))]
             for name, partial in zip(names, fold.partials, strict=True):
                 self._lifts.append(partial.lift.alias(name))
-                self._merges.append(partial.merge(pl.col(name)).alias(name))
+                self._merges[name] = partial.merge(pl.col(name))
+                if partial.merge is pl.Expr.sum:
+                    self._totals.append(name)
             self._results.append(fold.finish(*map(pl.col, names)).alias(output))
 
     def lift(self, rows: pl.LazyFrame) -> pl.LazyFrame:
@@ -31,7 +34,7 @@ class Reduce(Keyed):
 
     def merge(self, partials: pl.LazyFrame) -> pl.LazyFrame:
         # A partial of weight zero stays: an update moves a sum but not the row count.
-        return partials.group_by(self.keys).agg(self._merges) if self.keys else partials.select(self._merges)
+        return partials.group_by(self.keys).agg(**self._merges) if self.keys else partials.select(**self._merges)
 
     def step(self, partials: Batch, table: Table) -> Batch:
         before = table.get(partials)
@@ -45,11 +48,16 @@ class Reduce(Keyed):
         return stored.select(*self.keys, *self._results, weight.sign(), no_origin)
 
     def _add(self, partials: Batch, before: Batch) -> Batch:
-        """Grouping by slot is much cheaper than by key, and keeps the partials' order."""
-        columns = [SLOT, *(merge.meta.output_name() for merge in self._merges)]
-        both = pl.concat([partials.with_row_index(SLOT)[columns], before[columns]], rechunk=True).lazy()
-        merged = collect(both.group_by(SLOT, maintain_order=True).agg(self._merges).drop(SLOT))
-        return partials.with_columns(merged.get_columns())
+        """Slots line the two up, so totals are added in place, and other partials are merged without their keys."""
+        places = np.full(partials.height, before.height, np.uint32)
+        places[before[SLOT].to_numpy()] = np.arange(before.height)
+        earlier = before[self._totals].gather(places, null_on_oob=True).fill_null(0)
+        after = partials.with_columns(partials[name] + earlier[name] for name in self._totals)
+        if not (others := {name: merge for name, merge in self._merges.items() if name not in self._totals}):
+            return after
+        both = pl.concat([partials.with_row_index(SLOT)[[SLOT, *others]], before[[SLOT, *others]]], rechunk=True)
+        merged = collect(both.lazy().group_by(SLOT, maintain_order=True).agg(**others).drop(SLOT))
+        return after.with_columns(merged.get_columns())
 
     def _changes(self, before: Batch, after: Batch) -> Batch:
         old, new = collect(self.finish(before.lazy())), collect(self.finish(after.lazy()))

@@ -83,7 +83,7 @@ class Dataflow:
 
     def _step(self, node: Node, operator: Keyed, waiting: list[Batch]) -> Batch:
         try:
-            merged = collect(operator.merge(pl.concat(waiting, rechunk=True).lazy()))
+            merged = collect(operator.merge(pl.concat(waiting).lazy()), sum(map(len, waiting))).rechunk()
             waiting.clear()
             own = self._shuffle(node, with_hash(merged, operator.keys))
             return operator.step(own, self._tables[node]) if own.height else node.empty()

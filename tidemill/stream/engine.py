@@ -67,7 +67,8 @@ class Engine:
         self.commits = {shard: kept.get("commits", 0) for shard, kept in notes.items()}
         self._proven = {source for kept in notes.values() for source in kept.get("proven", ())}
         self.intakes = {
-            name: Intake(each, plan.in_use[each.node], name in self._proven) for name, each in inputs.items()
+            name: Intake(each, plan.in_use[each.node], name in self._proven, plan.feeds_only_python(each.node))
+            for name, each in inputs.items()
         }
         self._dataflow = Dataflow(plan, self.tables, shards)
         self._tally = Tally()

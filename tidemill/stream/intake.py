@@ -59,13 +59,14 @@ class Chunk:
 
 
 class Intake:
-    def __init__(self, input: Input, in_use: set[str], proven: bool) -> None:
+    def __init__(self, input: Input, in_use: set[str], proven: bool, for_python: bool = False) -> None:
         self.input = input
         self.proven = proven  # Whether a record has ever fitted.
-        self._row_type = RowType(pl.Schema({name: dtype for name, dtype in input.fields.items() if name in in_use}))
         self._columns = input.field_names
         schema = input.node.schema
         self._metadata = {name: schema[name] for name in schema if name in METADATA and name in in_use}
+        fields = pl.Schema({name: dtype for name, dtype in input.fields.items() if name in in_use})
+        self._row_type = RowType(fields, for_python and not self._metadata)
         # Unused columns keep their place, as constants that cost nothing.
         self._unused = [pl.lit(None, dtype).alias(name) for name, dtype in schema.items() if name not in in_use]
         self._leading_failures: Counter[int] = Counter()

@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from tidemill.connectors.kafka.batches import Fetched, KafkaRecords
-from tidemill.connectors.kafka.cluster import Cluster, Edge, Lane, Partition
-from tidemill.connectors.kafka.feed import Feed, fetch, read_until
+from tidemill.connectors.kafka.cluster import Cluster, Edge, Partition
+from tidemill.connectors.kafka.feed import Feed, read_until
 from tidemill.connectors.kafka.group import Group, Lease
 from tidemill.connectors.kafka.producer import TRANSACTION_SECONDS, Messages, Producer
 from tidemill.connectors.kafka.sink import sink_messages
@@ -20,6 +20,7 @@ from tidemill.stream.log import Arrivals, Mark, Step
 from tidemill.stream.positions import INBOX, Positions, shard_of
 
 UPKEEP_SECONDS = 3.0
+_SAMPLED = 200  # Offsets, since each record may have a transaction marker after it.
 
 
 class KafkaTerm:
@@ -54,9 +55,9 @@ class KafkaTerm:
         ends = await self._cluster.offsets(positions, Edge.END)
         self._inbox_backlog = [fetched async for fetched in read_until(self._cluster, positions, ends)]
         positions.update((fetched.partition, fetched.end) for fetched in self._inbox_backlog)
-        self._feeds[INBOX] = Feed(self._cluster, positions, Lane.INBOX, self._arrived)
-        for lane, (source, topic) in enumerate(sources.items(), start=Lane.INPUT):
-            self._feeds[source] = Feed(self._cluster, await self._resume(source, topic), lane, self._arrived)
+        self._feeds[INBOX] = Feed(self._cluster, positions, self._arrived)
+        for source, topic in sources.items():
+            self._feeds[source] = Feed(self._cluster, await self._resume(source, topic), self._arrived)
         tasks = [asyncio.create_task(self._upkeep()), *(task for feed in self._feeds.values() for task in feed.start())]
         for task in tasks:
             task.add_done_callback(self._task_ended)
@@ -130,12 +131,9 @@ class KafkaTerm:
     async def sample(self, source: str) -> list[Records]:
         others = set(self._cluster.partitions(self._sources[source])) - set(self._feeds[source].positions)
         starts = await self._cluster.offsets(others, Edge.START)
-        return [
-            _records(source, fetched)
-            for partition, start in starts.items()
-            for node, one in self._cluster.by_leader({partition: start}).items()
-            for fetched, _ in await fetch(self._cluster, node, one, Lane.QUICK, 0, 1 << 20)
-        ]
+        ends = await self._cluster.offsets(others, Edge.END, committed=True)
+        heads = read_until(self._cluster, starts, {each: min(ends[each], starts[each] + _SAMPLED) for each in others})
+        return [_records(source, fetched) async for fetched in heads]
 
     def lag(self) -> Mapping[tuple[str, int], int]:
         return {

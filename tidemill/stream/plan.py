@@ -11,6 +11,7 @@ from tidemill.batch import ID
 from tidemill.errors import PlanError
 from tidemill.operators.contract import Fusable, Keyed
 from tidemill.operators.hold import COPY, HoldByKey, HoldCopies
+from tidemill.operators.python import MapRows
 from tidemill.stream.node import Node, Source, columns_in_use, upstream
 
 REJECTED = "_rejected"
@@ -75,6 +76,9 @@ class Plan:
                 self._readers[each].append(node)
         self.shuffles = max(depths.values())
         self.chains = {node: [self._chain_from(reader) for reader in self._readers[node]] for node in nodes}
+
+    def feeds_only_python(self, node: Node) -> bool:
+        return node not in self.queries_on and all(isinstance(each.operator, MapRows) for each in self._readers[node])
 
     def _chain_from(self, node: Node) -> Chain:
         """Steps fuse for as long as only the next one needs their output."""

@@ -43,8 +43,6 @@ class Lane(IntEnum):
 
     QUICK = 0
     GROUP = 1
-    INBOX = 2
-    INPUT = 3  # And up: one for each source.
 
 
 class Edge(IntEnum):
@@ -88,15 +86,17 @@ class Cluster:
         # Closing waits for unsent bytes, which a frozen broker never takes.
         await asyncio.wait([asyncio.ensure_future(self.client.close())], timeout=0.5)
 
-    async def send(self, node: int | None, request: Any, lane: int = Lane.QUICK) -> Any:
+    async def send(self, node: int | None, request: Any, lane: Lane = Lane.QUICK) -> Any:
         """With no node, any broker will do."""
         node = self.client.get_random_node() if node is None else node
         try:
             return await self.client.send(node, request, group=lane)
         except (KafkaError, OSError) as error:
-            broker = self.client.cluster.broker_metadata(node)
-            address = f"{broker.host}:{broker.port}" if broker else node
-            raise Unavailable(f"No Kafka broker answers at {address}") from error
+            raise self.silent(node) from error
+
+    def silent(self, node: int | None) -> Unavailable:
+        broker = self.client.cluster.broker_metadata(node)
+        return Unavailable(f"No Kafka broker answers at {f'{broker.host}:{broker.port}' if broker else self.servers}")
 
     async def describe(self, names: Iterable[str]) -> dict[str, Topic]:
         """Those of the topics that exist. Their leaders are remembered."""

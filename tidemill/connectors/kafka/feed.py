@@ -1,56 +1,64 @@
-"""Fetches committed records ahead of their reader, one task per broker, up to a bound."""
+"""Fetches committed records. A broker answers a connection's requests in order, so each reader has its own."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, Mapping
 
 from aiokafka.protocol.fetch import FetchRequest
 
 from tidemill.connectors.kafka.batches import Fetched, walk
-from tidemill.connectors.kafka.cluster import Cluster, Lane, Partition, by_partition, by_topic
+from tidemill.connectors.kafka.cluster import Cluster, Partition, by_partition, by_topic
+from tidemill.connectors.kafka.direct import DirectConnection
 from tidemill.connectors.kafka.protocol import OFFSET_OUT_OF_RANGE, check
 from tidemill.errors import Unavailable
 
 FETCH_BYTES = 4 << 20
+_LEAST_SHARE = 256 << 10
 _WAIT_MS = 500
 _READ_COMMITTED = 1
 
 
-async def fetch(
-    cluster: Cluster, node: int, positions: Mapping[Partition, int], lane: int, wait_ms: int, share: int
-) -> list[tuple[Fetched, int]]:
-    """Up to `share` bytes of each partition, and the offset up to which it has committed records."""
+async def _fetch(connection: DirectConnection, positions: dict[Partition, int]) -> list[tuple[Fetched, int]]:
+    """Each partition's next records and the end of its committed ones. `positions` move past them."""
+    share = max(FETCH_BYTES // len(positions), _LEAST_SHARE)
     wanted = by_topic({partition: (offset, share) for partition, offset in positions.items()})
-    answer = await cluster.send(node, FetchRequest(wait_ms, 1, FETCH_BYTES, _READ_COMMITTED, wanted), lane)
+    answer = await connection.ask(FetchRequest(_WAIT_MS, 1, FETCH_BYTES, _READ_COMMITTED, wanted))
     check(answer.error_code, "fetch")
     results = []
     for partition, (code, _, stable, _, aborted, _, data) in by_partition(answer.topics):
         if code == OFFSET_OUT_OF_RANGE:  # Recovery finds out what was lost.
             raise Unavailable(f"The topic {partition.topic!r} no longer has offset {positions[partition]}")
         check(code, f"fetch from the topic {partition.topic!r}")
-        results.append((walk(partition, positions[partition], memoryview(data or b""), aborted or ()), stable))
+        fetched = walk(partition, positions[partition], memoryview(data or b""), aborted or ())
+        results.append((fetched, stable))
+        if fetched.end > fetched.start:
+            del positions[partition]  # To the back: only the first partition with data may exceed its share.
+            positions[partition] = fetched.end
     return results
 
 
 async def read_until(
     cluster: Cluster, starts: Mapping[Partition, int], ends: Mapping[Partition, int]
-) -> AsyncIterator[Fetched]:
+) -> AsyncGenerator[Fetched]:
     """Read until each position reaches its end. That waits for any transaction which is open below it."""
-    behind = {partition: start for partition, start in starts.items() if start < ends[partition]}
-    while behind:
-        for node, positions in cluster.by_leader(behind).items():
-            for fetched, _ in await fetch(cluster, node, positions, Lane.INBOX, _WAIT_MS // 5, FETCH_BYTES):
-                if fetched.end > fetched.start:
-                    del behind[fetched.partition]
-                    if fetched.end < ends[fetched.partition]:
-                        behind[fetched.partition] = fetched.end
-                    yield fetched
+    for node, behind in cluster.by_leader(
+        {each: start for each, start in starts.items() if start < ends[each]}
+    ).items():
+        async with DirectConnection(cluster, node) as connection:
+            while behind:
+                for fetched, _ in await _fetch(connection, behind):
+                    if fetched.end >= ends[fetched.partition]:
+                        del behind[fetched.partition]
+                    if fetched.end > fetched.start:
+                        yield fetched
 
 
 class Feed:
-    def __init__(self, cluster: Cluster, positions: Mapping[Partition, int], lane: int, arrived: asyncio.Event) -> None:
+    """Fetches ahead of its reader, one task per broker, up to a bound."""
+
+    def __init__(self, cluster: Cluster, positions: Mapping[Partition, int], arrived: asyncio.Event) -> None:
         self.positions = dict(positions)  # After what `take` has given.
         self.ends = dict(positions)  # Of the committed records, when last heard.
-        self._cluster, self._lane, self._arrived = cluster, lane, arrived
+        self._cluster, self._arrived = cluster, arrived
         self._waiting: list[Fetched] = []
         self._waiting_bytes = 0
         self._room = asyncio.Event()
@@ -71,17 +79,14 @@ class Feed:
         return taken
 
     async def _follow(self, node: int, positions: dict[Partition, int]) -> None:
-        while True:
-            while self._waiting_bytes >= FETCH_BYTES:
-                self._room.clear()
-                await self._room.wait()
-            share = max(FETCH_BYTES // len(positions), 256 << 10)
-            for fetched, stable in await fetch(self._cluster, node, positions, self._lane, _WAIT_MS, share):
-                self.ends[fetched.partition] = stable
-                if fetched.end > fetched.start:
-                    # To the back of the order: only the first partition with data may exceed its share.
-                    del positions[fetched.partition]
-                    positions[fetched.partition] = fetched.end
-                    self._waiting.append(fetched)
-                    self._waiting_bytes += sum(len(batch.data) for batch in fetched.batches)
-                    self._arrived.set()
+        async with DirectConnection(self._cluster, node) as connection:
+            while True:
+                while self._waiting_bytes >= FETCH_BYTES:
+                    self._room.clear()
+                    await self._room.wait()
+                for fetched, stable in await _fetch(connection, positions):
+                    self.ends[fetched.partition] = stable
+                    if fetched.end > fetched.start:
+                        self._waiting.append(fetched)
+                        self._waiting_bytes += sum(len(batch.data) for batch in fetched.batches)
+                        self._arrived.set()
