@@ -8,7 +8,7 @@ import glob
 import os
 import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, BinaryIO
@@ -19,10 +19,11 @@ from tidemill.connectors.readers import now
 from tidemill.connectors.records import Records
 from tidemill.errors import SetupError
 
+REMEMBERED = 10_000  # Files that have gone are known again if they come back, up to so many.
 _SAMPLE = 1024
 
 
-@dataclass
+@dataclass(eq=False)
 class _File:
     number: int
     path: str
@@ -31,7 +32,8 @@ class _File:
     digest: bytes = b""  # Of the start and the end of what was read.
     size: int = 0
     seen: tuple[int, int] | None = None  # Its size and time of change when it was last read to its end.
-    retired: bool = False  # Whether it has left the location, or was replaced.
+    rotated: bool = False  # Renamed out of the location, where its writer may still add to it.
+    missing: bool = False
 
     def position(self) -> dict[str, Any]:
         cursor = self.cursor
@@ -41,7 +43,13 @@ class _File:
             "header": cursor.header,
             "unfinished": cursor.unfinished,
         }
-        return {"path": os.fsencode(self.path), "inode": self.inode, "digest": self.digest, "cursor": kept}
+        return {
+            "path": os.fsencode(self.path),
+            "inode": self.inode,
+            "rotated": self.rotated,
+            "digest": self.digest,
+            "cursor": kept,
+        }
 
     def continues_in(self, stream: BinaryIO) -> bool:
         return not self.cursor.offset or _digest(stream, self.cursor.offset) == self.digest
@@ -78,9 +86,10 @@ class Files:
 
     def resume(self, positions: Mapping[int, Mapping[str, Any]]) -> None:
         self._numbers = max(positions, default=-1) + 1
-        for number, kept in positions.items():
+        for number, kept in sorted(positions.items()):
             path = os.fsdecode(kept["path"])
-            self._files.append(_File(number, path, kept["inode"], self._cursor(path, **kept["cursor"]), kept["digest"]))
+            cursor = self._cursor(path, **kept["cursor"])
+            self._files.append(_File(number, path, kept["inode"], cursor, kept["digest"], rotated=kept["rotated"]))
 
     def read(self) -> list[Records]:
         given: list[Records] = []
@@ -113,51 +122,56 @@ class Files:
     def _scan(self) -> Iterator[Records]:
         """Match the files that are there to those that are known, and note which have more to read."""
         present = {path: status for path in matching_files(self._location) if (status := _status(path))}
-        unchanged = {file.path for file in self._files if _is_unchanged(file, present.get(file.path))}
-        unclaimed = {path: status for path, status in present.items() if path not in unchanged}
-        for file in [file for file in self._files if file.path not in unchanged]:
+        unchanged = {file for file in self._files if _is_unchanged(file, present.get(file.path))}
+        unclaimed = {path: present[path] for path in sorted(present.keys() - {file.path for file in unchanged})}
+        overwritten = []
+        for file in [file for file in self._files if file not in unchanged]:
+            if file.missing and file.path not in unclaimed:
+                continue
             path = self._find(file, unclaimed)
-            status = _status(path) if path else None
-            if path and status:
+            if path and (status := _status(path)):
                 unclaimed.pop(path, None)
-                file.retired = path not in present
                 file.path, file.inode, file.size = path, status.st_ino, status.st_size
+                file.missing, file.rotated = False, path not in present
                 if not _is_unchanged(file, status):
                     self._due.append(file)
-                continue
-            self._files.remove(file)
-            gone = self._records(file, position={})
-            if file.path in present and not file.retired:
-                name = file.cursor.name
-                gone.warnings.append(
-                    f"{name} was truncated or replaced, and is read from its start: lines may have been lost"
-                )
-            yield gone
+            elif file.path in present:
+                overwritten.append(file)
+            else:
+                file.missing, file.size, file.seen = True, file.cursor.offset, None
+        yield from (self._forget(file, replaced=file.path in unclaimed and not file.missing) for file in overwritten)
+        missing = [file for file in self._files if file.missing]
+        yield from (self._forget(file, replaced=False) for file in missing[:-REMEMBERED])
         for path, status in unclaimed.items():
             self._files.append(_File(self._numbers, path, status.st_ino, self._cursor(path), size=status.st_size))
             self._due.append(self._files[-1])
             self._numbers += 1
 
     def _find(self, file: _File, unclaimed: Mapping[str, os.stat_result]) -> str | None:
-        """Where the file is now: under any name if it was only moved, or under its own if it was saved anew."""
+        """Where the file is now, if anywhere."""
+        folder, name = os.path.split(file.path)
 
         def candidates() -> Iterator[str]:
-            here = unclaimed.get(file.path) if not file.retired else _status(file.path)
-            if here and here.st_ino == file.inode:
+            if (file.rotated or file.path in unclaimed) and (here := _status(file.path)) and here.st_ino == file.inode:
                 yield file.path
+            copies = [path for path in unclaimed if file.cursor.offset and os.path.basename(path).startswith(name)]
             yield from (path for path, status in unclaimed.items() if status.st_ino == file.inode)
-            if os.path.isdir(folder := os.path.dirname(file.path)):
-                with os.scandir(folder) as entries:
-                    yield from [entry.path for entry in entries if entry.inode() == file.inode]
-            if file.cursor.offset:  # A copy: rotation by copy and truncate, an editor's save, or a moved folder.
-                name = os.path.basename(file.path)
-                yield from (path for path in unclaimed if os.path.basename(path).startswith(name))
+            if not any(os.path.dirname(path) == folder for path in unclaimed):
+                yield from copies  # Its folder was copied or moved.
+            with suppress(OSError), os.scandir(folder) as entries:  # Rotated out of the location.
+                yield from [entry.path for entry in entries if entry.inode() == file.inode and entry.name != name]
+            yield from copies  # Rotated by copy and truncate, or saved anew.
 
         for path in candidates():
             with _opened(path) as stream:
                 if stream and file.continues_in(stream):
                     return path
         return None
+
+    def _forget(self, file: _File, replaced: bool) -> Records:
+        self._files.remove(file)
+        warning = f"{file.cursor.name} was truncated or replaced, and is read from its start: lines may have been lost"
+        return self._records(file, position={}, warnings=[warning] * replaced)
 
     def _read_block(self, file: _File) -> Iterator[Records]:
         cursor = file.cursor

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -14,13 +13,15 @@ from tidemill.connectors.formats.base import Cut, Format, whole_lines
 from tidemill.connectors.formats.cells import advice, parse_cells
 from tidemill.connectors.formats.text import decode_lines
 from tidemill.connectors.records import MAX_RECORD
-from tidemill.errors import DataError
+from tidemill.errors import DataError, PlanError
 from tidemill.rows import Decoded, RowType
 from tidemill.schema import UNTYPED
 
 SEPARATORS = ",;\t|"
 HEADER_LINES = 50  # How far down a header may stand.
 RECORD_LINES = 10_000  # A quote that is open for longer is a stray one.
+
+_QUOTED = r' *"(?:[^"]|"")*" *'
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
 
@@ -32,7 +33,7 @@ class _Layout(NamedTuple):
 
 @dataclass(frozen=True)
 class Csv(Format):
-    """By default the separator is whichever of `,` `;` tab and `|` the header uses.
+    """By default the separator is whichever of `,` `;` tab and `|` the header uses. Spaces outside quotes are dropped.
 
     An empty cell is null, and so is each of `null_values`. Without them, so are `NA`, `N/A` and `null` outside text.
     """
@@ -40,6 +41,10 @@ class Csv(Format):
     separator: str | None = None
     has_header: bool = True
     null_values: str | Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.separator is not None and not re.fullmatch(r"[\x01-\t !#-~]", self.separator):
+            raise PlanError(f"A separator is one ASCII character other than a quote, not {self.separator!r}.")
 
     def cut(self, data: bytes, final: bool, header: bytes | None, columns: Sequence[str]) -> Cut:
         lines, size = whole_lines(data, final)
@@ -52,7 +57,7 @@ class Csv(Format):
         separator = self._layout(header, columns).separator
         numbers: Sequence[int] = range(start, len(lines))
         values, count = lines[start:], len(lines)
-        if b'"' in data:
+        if b'"' in data and any(line.count(b'"') % 2 for line in values):
             whole = data[:size].splitlines(keepends=True)
             spans = list(_spans(whole, start, separator, final))
             count = spans[-1][1] if spans else start
@@ -69,10 +74,11 @@ class Csv(Format):
     def decode(self, values: list[Any], row_type: RowType, header: bytes | None, columns: Sequence[str]) -> Decoded:
         separator, names = self._layout(header, columns)
         lines, failures = decode_lines(values)
-        cells = _split(lines.fill_null(""), separator, failures)
-        widths = cells.list.len()
-        for index in (widths != len(names)).arg_true():
-            row = cells[index].to_list()
+        cells = _Cells(lines.fill_null(""), separator)
+        for index in cells.misquoted:
+            failures.setdefault(index, "a quote is out of place")
+        for index in (cells.widths != len(names)).arg_true():
+            row = cells.row(index)
             if any(row[len(names) :]) or any(names[len(row) :]):
                 failures.setdefault(index, f"the row has {len(row)} cells, where {len(names)} are due")
 
@@ -80,9 +86,7 @@ class Csv(Format):
         schema = row_type.schema if typed else dict.fromkeys(filter(None, names), pl.String())
         if not schema:
             return Decoded(pl.DataFrame(height=len(values)), failures)
-        texts = cells.to_frame("cells").select(
-            pl.col("cells").list.get(names.index(name), null_on_oob=True).alias(name) for name in schema
-        )
+        texts = cells.columns({name: names.index(name) for name in schema})
         nulls = [self.null_values] if isinstance(self.null_values, str) else self.null_values
         rows, misfits = parse_cells(texts, schema, nulls, decimal_comma=separator == ";")
         for index, name in misfits:
@@ -90,8 +94,10 @@ class Csv(Format):
         return Decoded(rows if typed else row_type.convert(rows.to_dicts()).rows, failures)
 
     def encode(self, rows: pl.DataFrame) -> list[bytes]:
-        text = rows.write_csv(include_header=False, separator=self.separator or ",").encode()
-        return Csv(self.separator, has_header=False).cut(text, True, None, rows.columns).values
+        separator = self.separator or ","
+        text = rows.write_csv(include_header=False, separator=separator, quote_style="non_numeric")
+        lines = text.encode().splitlines(keepends=True)
+        return [b"".join(lines[first:end])[:-1] for first, end in _spans(lines, 0, separator, final=True)]
 
     def _layout(self, header: bytes | None, columns: Sequence[str]) -> _Layout:
         if header is None:
@@ -100,23 +106,55 @@ class Csv(Format):
 
     def _find_header(self, lines: list[bytes], columns: Sequence[str], certain: bool) -> int | None:
         """The first line that names every column. A title may stand above it."""
-        candidates = [
-            (number, self._layout(line, columns).names)
-            for number, line in enumerate(lines[:HEADER_LINES])
-            if line.strip()
-        ]
-        for number, names in candidates:
-            if set(columns) <= set(names):
+        candidates = []
+        for number, line in enumerate(lines[:HEADER_LINES]):
+            if any(names := self._layout(line, columns).names):
                 if twice := [name for name in columns if names.count(name) > 1]:
                     raise DataError(f"the header has the column {twice[0]!r} twice. Rename one of them")
-                return number
-        best = max((names for _, names in candidates), key=lambda names: len(set(columns) & set(names)), default=None)
-        if best is None or not (certain or len(set(columns) & set(best)) > 1):
+                if set(columns) <= set(names):
+                    return number
+                candidates.append(names)
+        best = max(candidates, key=lambda names: len(set(columns) & set(names)), default=None)
+        if best is None or not (certain or set(columns) & set(best)):
             return None
         raise DataError(
             f"the header lacks {', '.join(repr(name) for name in columns if name not in best)}; it has "
             f"{', '.join(best)!r:.300}. Fix the schema, or if there is no header, use format=tm.Csv(has_header=False)"
         )
+
+
+class _Cells:
+    """Lines cut into cells. Only the cells that are asked for are unquoted."""
+
+    def __init__(self, lines: pl.Series, separator: str) -> None:
+        self._any_quoted = lines.str.contains('"', literal=True).any()
+        self.misquoted: Sequence[int] = ()
+        if self._any_quoted:
+            end, closed = rf"\x{ord(separator):02x}", lines + separator
+            quoted = _QUOTED.replace(" *", "") if separator == " " else _QUOTED
+            sound = closed.str.contains(rf'\A(?:(?:{quoted}| *(?:[^" {end}][^{end}]*)?){end})*\z')
+            self.misquoted = (~sound).arg_true().to_list()
+            self._lists = closed.str.extract_all(rf"(?:{quoted}|[^{end}]*){end}")
+        else:
+            self._lists = lines.str.split(separator)
+        self.widths = self._lists.list.len()
+
+    def columns(self, places: dict[str, int]) -> pl.DataFrame:
+        picked = (
+            self._text(pl.first().list.get(place, null_on_oob=True)).alias(name) for name, place in places.items()
+        )
+        return self._lists.to_frame().select(picked)
+
+    def row(self, index: int) -> list[str]:
+        cells: pl.Series = self._lists[index]
+        return cells.to_frame().select(self._text(pl.first())).to_series().to_list()
+
+    def _text(self, cell: pl.Expr) -> pl.Expr:
+        if not self._any_quoted:
+            return cell.str.strip_chars(" ")
+        cell = cell.str.head(-1).str.strip_chars(" ")
+        unquoted = cell.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
+        return pl.when(cell.str.starts_with('"')).then(unquoted).otherwise(cell)
 
 
 def _plain_name(name: str) -> str:
@@ -129,9 +167,7 @@ def _read_header(header: bytes, separators: str, columns: tuple[str, ...]) -> _L
     spelling = {_plain_name(name): name for name in columns}
     layouts = []
     for separator in separators:
-        cells = [
-            cell.strip() for cell in _reader([header.decode(errors="replace")], separator, strict=False).__next__()
-        ]
+        cells = [cell.strip() for cell in _Cells(pl.Series([header.decode(errors="replace")]), separator).row(0)]
         exact = set(cells) & set(columns)
         matches = [spelling.get(_plain_name(cell), cell) for cell in cells]
         names = (cell if cell in exact or match in exact else match for cell, match in zip(cells, matches, strict=True))
@@ -139,17 +175,14 @@ def _read_header(header: bytes, separators: str, columns: tuple[str, ...]) -> _L
     return max(layouts, key=lambda layout: (len(set(layout.names) & set(columns)), len(layout.names)))
 
 
-def _reader(lines: Any, separator: str, strict: bool = True) -> Any:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
-
-
 def _spans(lines: list[bytes], start: int, separator: str, final: bool) -> Iterator[tuple[int, int]]:
     """The first line of each record, and the line after it. A stray quote costs its own line alone."""
-    texts = [line.decode("latin-1") for line in lines]
     while start < len(lines):
         end = start + 1
-        if '"' in texts[start]:
-            reader = _reader(islice(map(texts.__getitem__, range(start, len(texts))), RECORD_LINES), separator)
+        if lines[start].count(b'"') % 2:
+            following = range(start, min(len(lines), start + RECORD_LINES))
+            texts = (lines[number].decode("latin-1") for number in following)
+            reader = csv.reader(texts, delimiter=separator, skipinitialspace=separator != " ", strict=True)
             try:
                 next(reader)
                 end = start + reader.line_num
@@ -158,17 +191,3 @@ def _spans(lines: list[bytes], start: int, separator: str, final: bool) -> Itera
                     return
         yield start, end
         start = end
-
-
-def _split(lines: pl.Series, separator: str, failures: dict[int, str]) -> pl.Series:
-    """Each line's cells."""
-    if not lines.str.contains('"', literal=True).any():
-        return lines.str.split(separator)
-    rows = []
-    for index, line in enumerate(lines):
-        try:
-            rows.append("\0".join(next(_reader([line], separator))))
-        except csv.Error as error:
-            failures.setdefault(index, f"a quote is out of place ({error})")
-            rows.append("")
-    return pl.Series(rows, dtype=pl.String).str.split("\0")

@@ -16,6 +16,9 @@ from tidemill.schema import map_dtype
 class Json(Format):
     def decode(self, values: list[Any], row_type: RowType, header: bytes | None, columns: Sequence[str]) -> Decoded:
         rows, failures = row_type.decode(msgspec.json.Decoder(row_type.struct).decode, values)
+        for index in failures:
+            if (values[index] or b"").strip()[:2] in (b"[", b"[{", b"{"):
+                failures[index] += "; a record is one object on one line, which `jq -c '.[]'` makes of an array"
         return Decoded(rows, failures | utf8_failures(values))
 
     def encode(self, rows: pl.DataFrame) -> list[bytes]:

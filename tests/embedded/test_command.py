@@ -1,0 +1,127 @@
+"""The command as a newcomer meets it, mistakes included."""
+
+import socket
+from pathlib import Path
+
+import pytest
+
+from tests.embedded.conftest import rows_of, tidemill, write_job
+
+TOTALS = """
+orders = job.stream("orders", {"city": str, "n": int})
+job.query("totals", orders.group_by("city").reduce(n=tm.sum("n")))
+"""
+ORDERS = '{"city": "Oslo", "n": 2}\nnonsense\n{"city": "[bold]Rome\\u001b", "n": 1}\n'
+
+
+@pytest.fixture
+def job():
+    Path("orders.jsonl").write_text(ORDERS)
+    return write_job(TOTALS)
+
+
+def test_once_shows_results_and_counts_and_keeps_no_state(job):
+    done = tidemill("run", job, "--source", "orders=orders.jsonl", "--once")
+    assert done.returncode == 0
+    assert "Oslo" in done.stdout
+    assert r"[bold]Rome\x1b" in done.stdout
+    assert "orders.jsonl:2" in done.stdout
+    assert "3 records read, 1 rejected" in done.stderr
+    assert not Path(".tidemill").exists()
+
+
+def test_print_keeps_standard_output_for_the_rows():
+    job = write_job("""
+        print("loading")
+        def noisy(row):
+            print("mapping")
+            return {"size": len(row["line"])}
+        job.query("sizes", job.stream("lines", format="text").map(noisy, {"size": int}))
+    """)
+    done = tidemill(
+        "run", job, stdin=b"abc\n", env={"TIDEMILL_SOURCE": "lines=-", "TIDEMILL_ONCE": "1", "TIDEMILL_PRINT": "sizes"}
+    )
+    assert rows_of(done) == [{"size": 3}]
+    assert done.stderr.startswith("loading\nmapping\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("missing.py", "missing.py cannot be read"),
+        ("job.py --source orders=nowhere.json", "no file at nowhere.json"),
+        ("job.py --source order=orders.jsonl", "no source 'order'. It has: orders"),
+        ("job.py --source orders.jsonl", "NAME=LOCATION"),
+        ("job.py --once", "--source orders=FILE"),
+        ("job.py --once --source orders=orders.jsonl --print total", "It has: totals"),
+        ("job.py --print totals", "needs --once"),
+        ("job.py --workers 2", "Add --kafka"),
+        ("job.py --source orders=kafka:orders", "Give --kafka"),
+        ("job.py --sink totals=out.csv", "--print totals"),
+        ("job.py --memory 5", "such as 512MB"),
+        ("job.py --listen here", "HOST:PORT"),
+        ("job.py --listen 0.0.0.0:0", "--token"),
+    ],
+)
+def test_a_wrong_command_says_what_to_do(job, arguments, message):
+    done = tidemill("run", *arguments.split())
+    assert done.returncode != 0
+    assert message in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("job.stream('a', {'city': str}).group_by('cty')", "job.py:4: group_by: there is no column 'cty'"),
+        ("1 / 0", "job.py:4: ZeroDivisionError"),
+        ("def", "SyntaxError"),
+        ("del job", "has no job"),
+        ("other = tm.Job('other')", "job.py:job, job.py:other"),
+        ("job.stream('a', format='text')", "has no query"),
+    ],
+)
+def test_a_wrong_job_file_names_the_line(body, message):
+    done = tidemill("run", write_job(body))
+    assert done.returncode == 1
+    assert message in done.stderr
+
+
+def test_a_port_in_use(job):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = tidemill("run", job, "--listen", f"127.0.0.1:{taken.getsockname()[1]}")
+    assert (done.returncode, "is in use. Choose another with --listen" in done.stderr) == (1, True)
+
+
+def test_send_sync_get(job, serve):
+    service = serve(job)
+    Path("more.csv").write_text("N;City\n5;Oslo\n")
+    assert "Sent 3 records" in tidemill("send", "orders", "orders.jsonl", "--url", service.url).stderr
+    assert "Sent 1 record." in tidemill("send", "orders", "more.csv", "--url", service.url).stderr
+    assert tidemill("sync", "--url", service.url).returncode == 0
+    assert rows_of(tidemill("get", "totals", "Oslo", "--url", service.url)) == [{"city": "Oslo", "n": 7}]
+    assert len(rows_of(tidemill("get", "totals", env={"TIDEMILL_URL": service.url}))) == 2
+    assert "It has: totals" in tidemill("get", "total", "--url", service.url).stderr
+
+
+def test_send_cuts_a_large_file_between_records(job, serve):
+    service = serve(job)
+    Path("large.csv").write_text("A title\ncity,n\n" + '"two\nlines",1\n' * 700_000 + "Oslo,x\n")
+    done = tidemill("send", "orders", "large.csv", "--url", service.url)
+    assert "large.csv:1400003: 'x' in the column 'n'" in done.stderr
+    [row] = service.rows("totals")
+    assert row["city"] == "two\nlines"
+    assert f"The first {row['n']:,} records were sent" in done.stderr
+
+
+def test_reset_asks_and_waits_for_the_job_to_stop(job, serve):
+    service = serve(job)
+    service.request("/v1/sources/orders", ORDERS.encode())
+    assert "in use by a running worker" in tidemill("run", job).stderr
+    assert "in use by a running worker" in tidemill("reset", job, "--yes").stderr
+    service.stop()
+    assert tidemill("reset", job, stdin=b"n\n").returncode == 1
+    assert "has 16 shards, not 4" in tidemill("run", job, "--shards", "4", "--listen", "127.0.0.1:0").stderr
+    assert len(service.start().rows("totals")) == 2
+    service.stop()
+    assert tidemill("reset", job, stdin=b"y\n").returncode == 0
+    assert service.start().rows("totals") == []
