@@ -3,8 +3,10 @@
 import asyncio
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
+from functools import partial
+from itertools import chain
 
 import polars as pl
 
@@ -15,11 +17,12 @@ from tidemill.errors import SetupError
 from tidemill.service.peers import Peers
 from tidemill.service.server import Endpoint, serving
 from tidemill.stream.options import Options
-from tidemill.stream.plan import REJECTED, Plan
+from tidemill.stream.plan import REJECTED, Plan, Query
 from tidemill.stream.selection import Selection
-from tidemill.stream.worker import Worker, while_running
+from tidemill.stream.worker import Worker, patiently, while_running
 
 SHOWN_ROWS = 20
+_PRINTED_ROWS = 50_000
 
 
 async def run(plan: Plan, options: Options, endpoint: Endpoint | None, others: Sequence[Sequence[str]]) -> None:
@@ -27,21 +30,18 @@ async def run(plan: Plan, options: Options, endpoint: Endpoint | None, others: S
     async with serving(plan, options, endpoint) as (worker, peers):
         tune_memory()
         stop_on_signals(worker.stop, with_parent=options.worker > 0)
-        async with more_workers(others, worker.stop, worker.opened):
-            if options.worker or not options.once:
-                await worker.run()
-                return
-            # What the job's own code prints must not mix with the rows.
-            with redirect_stdout(sys.stderr if options.printed else sys.stdout):
-                rows = await while_running(worker, _to_the_end(worker, peers, options.printed))
-    if rows is None:
+        # What the job's own code prints must not mix with the rows.
+        with redirect_stdout(sys.stderr if options.printed else sys.stdout):
+            async with more_workers(others, worker.stop, worker.opened):
+                if options.worker or not options.once:
+                    await worker.run()
+                    return
+                finished = await while_running(worker, _to_the_end(worker, peers, options))
+    if not finished:
         raise SetupError("Stopped before the end of the input, so there are no results.")
-    for part in rows.iter_slices(50_000):
-        print_lines(to_json(part, part.columns).cast(pl.Binary).to_list())
 
 
-async def _to_the_end(worker: Worker, peers: Peers, printed: str | None) -> pl.DataFrame:
-    """Show the results, and return the rows to print."""
+async def _to_the_end(worker: Worker, peers: Peers, options: Options) -> bool:
     began = time.monotonic()
     progress = asyncio.create_task(show_progress(worker))
     try:
@@ -52,21 +52,38 @@ async def _to_the_end(worker: Worker, peers: Peers, printed: str | None) -> pl.D
     seconds = time.monotonic() - began
 
     for name, query in worker.plan.queries.items():
-        if name != printed and (not printed or name == REJECTED):
-            rows, _, following = await peers.read(Selection(query, page=SHOWN_ROWS), None)
-            if rows.height or name != REJECTED:
-                footer = (
-                    f"The first {SHOWN_ROWS} rows. For all, add --print {name}"
-                    if following
-                    else counted(rows.height, "row")
-                )
-                print_table(name, query.columns, rows[list(query.columns)].rows(), sys.stdout, footer)
+        if name == options.printed:
+            await patiently(partial(_print, worker, peers, Selection(query), options.memory // 8))
+        elif not options.printed or name == REJECTED:
+            await _show(peers, query)
     totals = await peers.totals()
-    print(
-        f"{counted(totals.read.total(), 'record')} read, {totals.rejected.total():,} rejected, in {seconds:.1f} s.",
-        file=sys.stderr,
-    )
-    if not printed:
+    read = counted(totals.read.total(), "record")
+    print(f"{read} read, {totals.rejected.total():,} rejected, in {seconds:.1f} s.", file=sys.stderr)
+    return True
+
+
+async def _show(peers: Peers, query: Query) -> None:
+    rows, _, following = await peers.read(Selection(query, page=SHOWN_ROWS), None)
+    if rows.height or query.name != REJECTED:
+        more = f"The first {SHOWN_ROWS} rows. For all, add --print {query.name}"
+        footer = more if following else counted(rows.height, "row")
+        print_table(query.name, query.columns, rows[list(query.columns)].rows(), sys.stdout, footer)
+
+
+async def _print(worker: Worker, peers: Peers, selection: Selection, memory: int) -> None:
+    def write(parts: Iterator[pl.DataFrame]) -> pl.DataFrame:
+        """In key order if the rows fit in memory, and otherwise as they are stored."""
+        held: list[pl.DataFrame] = []
+        size = 0.0
+        while size <= memory and (part := next(parts, None)) is not None:
+            held.append(part)
+            size += part.estimated_size()
+        for rows in chain(held, parts) if size > memory else [selection.candidates(held)]:
+            for each in rows.iter_slices(_PRINTED_ROWS):
+                print_lines(to_json(each, selection.query.columns).cast(pl.Binary).to_list())
         return pl.DataFrame()
-    query = worker.plan.queries[printed]
-    return (await peers.read(Selection(query), None)).rows[list(query.columns)]
+
+    if worker.readers.term.peers:
+        await asyncio.to_thread(write, iter([(await peers.read(selection, None)).rows]))
+    else:
+        await worker.readers.scan(selection, write)

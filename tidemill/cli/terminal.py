@@ -1,7 +1,6 @@
 """Shows results to people. Users' text is never taken for markup or control codes."""
 
 import asyncio
-import os
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -13,7 +12,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from tidemill.errors import Unavailable
+from tidemill.errors import SetupError, Unavailable
 from tidemill.stream.worker import Worker
 
 _CELL = 200
@@ -32,11 +31,14 @@ def print_table(title: str, columns: Sequence[str], rows: Sequence[Sequence[Any]
 
 
 def print_lines(lines: Iterable[bytes]) -> None:
+    """To the process's real standard output, wherever `print` goes meanwhile."""
     try:
-        sys.stdout.buffer.writelines(line + b"\n" for line in lines)
-        sys.stdout.buffer.flush()
+        with open(1, "wb", closefd=False) as output:
+            output.write(b"\n".join([*lines, b""]))
     except BrokenPipeError:  # The reader, such as `head`, has enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass
+    except OSError as error:
+        raise SetupError(f"The rows cannot be written: {error.strerror}. Send standard output elsewhere.") from None
 
 
 def printable(text: str) -> str:

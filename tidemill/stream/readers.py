@@ -1,7 +1,7 @@
 """What readers see: the tables and histories as of one commit. Reading runs beside the worker's steps."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,6 +17,8 @@ from tidemill.stream.log import Term
 from tidemill.stream.node import Node
 from tidemill.stream.outputs import identified, table_rows
 from tidemill.stream.selection import Selection
+
+_PART_ROWS = 100_000
 
 
 class Answer(NamedTuple):
@@ -60,12 +62,15 @@ class Readers:
         self._view, self.reason = None, reason
 
     async def read(self, selection: Selection) -> Answer:
+        return await self.scan(selection, selection.candidates)
+
+    async def scan(self, selection: Selection, digest: Callable[[Iterator[pl.DataFrame]], pl.DataFrame]) -> Answer:
+        """`digest` gets the rows of one commit a part at a time, so they need not fit in memory."""
         async with self.publishing:
             term, view = self.term, self._view
             assert view is not None
-            # Unstarted, a generator holds the snapshot and nothing else does, so it goes when the read ends.
             parts = _parts(view, self._store.snapshot(), selection)
-        rows = await asyncio.get_running_loop().run_in_executor(self._threads, selection.candidates, parts)
+        rows = await asyncio.get_running_loop().run_in_executor(self._threads, digest, parts)
         return Answer(rows, term.generation, view.commits)
 
     def close(self) -> None:
@@ -84,4 +89,5 @@ def _parts(view: _View, snapshot: Snapshot, selection: Selection) -> Iterator[pl
         stored = iter([table.lookup(runs, key)] if engine.shards.split(key).keys() <= engine.shards.owned else [])
     else:
         stored = table.scan(runs, snapshot)
-    yield from (identified(query, table_rows(query, part)) for part in stored)
+    for part in (each for rows in stored for each in rows.iter_slices(_PART_ROWS)):
+        yield identified(query, table_rows(query, part))

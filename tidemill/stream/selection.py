@@ -57,14 +57,15 @@ class Selection:
         """The rows that may be on the page, and one more, in order. Any workers' candidates merge the same way."""
         most = None if self._size is None else self._offset + self._size + 1
         kept = [pl.DataFrame(schema={**self.schema, _SORT: pl.Binary})]
+        in_range = pl.lit(True) if self._after is None else pl.col(_SORT) > self._after
+        below_last = pl.lit(True)
         for part in parts:
-            rows = (
-                part[self.schema.names()].filter(*self._conditions) if self._conditions else part[self.schema.names()]
-            )
+            rows = part[self.schema.names()].filter(True, *self._conditions)
             rows = rows.with_columns(encode_keys(rows, self.query.served_key).alias(_SORT))
-            kept.append(rows if self._after is None else rows.filter(pl.col(_SORT) > self._after))
+            kept.append(rows.filter(in_range, below_last))
             if most is not None and sum(each.height for each in kept) > 2 * most:
                 kept = [self._sorted(kept, most)]
+                below_last = below_last if self._order else pl.col(_SORT) < kept[0][_SORT][-1]
         return self._sorted(kept, most).drop(_SORT)
 
     def page(self, candidates: pl.DataFrame) -> tuple[pl.DataFrame, list[tuple[str, str]] | None]:
