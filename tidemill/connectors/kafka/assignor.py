@@ -1,13 +1,16 @@
 """Spreads shards over workers: evenly by input partitions, then by count, moving as few as it can."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 
 def assign(loads: Sequence[int], held: Mapping[str, Collection[int]]) -> dict[str, list[int]]:
     """`loads` has each shard's number of input partitions, and `held` the shards that each worker has on disk."""
     owned: dict[str, list[int]] = {worker: [] for worker in sorted(held)}
+    claims = Counter(shard for shards in held.values() for shard in shards)
     for load in sorted(set(loads), reverse=True):
-        free = [shard for shard, each in enumerate(loads) if each == load]
+        # Each keeps first what only it has, which leaves a worker that was away the shards that it still has.
+        free = sorted((shard for shard, each in enumerate(loads) if each == load), key=claims.__getitem__)
         had = {worker: [shard for shard in free if shard in held[worker]] for worker in owned}
         quotas = dict.fromkeys(owned, 0)
         for _ in free:
