@@ -1,7 +1,7 @@
 """Reading and committing on Kafka under one lease."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -103,6 +103,8 @@ class KafkaTerm:
         }
         try:
             async with asyncio.timeout(TRANSACTION_SECONDS):
+                if inputs := {partition.topic for partition in moved} - {self._inbox}:
+                    await self._watch_topics(inputs)  # A fetch names its topic, and cannot tell which one answered.
                 ends = await self._producer.send({**self._changelog.records(step.writes), **shuffled, **sunk})
                 await self._producer.fence(self._lease, moved or positions)
                 await self._producer.commit()
@@ -113,7 +115,7 @@ class KafkaTerm:
         self._sink_ends.update((partition, ends[partition]) for partition in sunk)
 
     async def mark(self, inboxes: bool) -> Mark:
-        await self._watch_topics()
+        await self._watch_topics(self._topics)
         feeds = [feed for source, feed in self._feeds.items() if (source == INBOX) == inboxes]
         ends = [await self._cluster.offsets(feed.positions, Edge.END) for feed in feeds]
         return lambda: all(
@@ -159,9 +161,9 @@ class KafkaTerm:
         way_out = "Rebuild the state from what the input holds now with `tidemill reset`."
         for kept in stored.values():
             if kept["id"] != self._topics[topic].id:
+                cause = "it was replaced" if kept["topic"] == topic else f"that was {kept['topic']!r}"
                 raise StateError(
-                    f"The topic {topic!r} is a different one than the {kept['topic']!r} that the job has read so far: "
-                    f"it was replaced, or the source was moved. {way_out}"
+                    f"The topic {topic!r} is a different one than the job has read so far: {cause}. {way_out}"
                 )
         positions = {}
         for each in owned:
@@ -194,15 +196,16 @@ class KafkaTerm:
         trimmed: dict[Partition, int] = {}
         while True:
             await asyncio.sleep(UPKEEP_SECONDS)
-            await self._watch_topics()
+            await self._watch_topics(self._topics)
             read = {each: offset for each, offset in self._committed.items() if each.topic == self._inbox}
             await self._cluster.trim({each: offset for each, offset in read.items() if offset > trimmed.get(each, 0)})
             trimmed = read
 
-    async def _watch_topics(self) -> None:
+    async def _watch_topics(self, names: Collection[str]) -> None:
         """A replaced topic reads on without an error, and a new partition causes no rebalance."""
-        found = await self._cluster.describe(self._topics)
-        for name, topic in self._topics.items():
+        found = await self._cluster.describe(names)
+        for name in names:
+            topic = self._topics[name]
             if name not in found or (found[name].id, len(found[name].leaders)) != (topic.id, len(topic.leaders)):
                 self._fault = Unavailable(f"The topic {name!r} has changed")
                 self._arrived.set()
