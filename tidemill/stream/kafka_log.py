@@ -3,12 +3,12 @@
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from tidemill.connectors.kafka.cluster import Cluster
 from tidemill.connectors.kafka.group import Group, Membership
-from tidemill.connectors.kafka.producer import Producer
+from tidemill.connectors.kafka.producer import Producer, abort_open_transaction
 from tidemill.connectors.kafka.sender import Sender
 from tidemill.errors import SetupError, Unavailable
 from tidemill.state.keys import Shards
@@ -59,7 +59,7 @@ class KafkaLog:
             earlier = self._store.notes(LOCAL, "worker").get("group", {"member": "", "shards": []})
             self._group = Group(self._cluster, self._membership, earlier["member"], earlier["shards"], self.arrived)
             await held.enter_async_context(self._group)
-            held.push_async_callback(self._abort_open_transaction)
+            held.push_async_callback(abort_open_transaction, self._cluster, self._producer)
             held.push_async_callback(self._sender.aclose)
             yield
 
@@ -103,9 +103,3 @@ class KafkaLog:
         note = {"member": member, "shards": sorted(shards)}
         if self._store.notes(LOCAL, "worker").get("group") != note:
             self._store.note("worker", "group", note)
-
-    async def _abort_open_transaction(self) -> None:
-        """Or it would hold back every reader until it timed out."""
-        with suppress(Unavailable, TimeoutError):
-            async with asyncio.timeout(2):
-                await Producer.start(self._cluster, self._producer)

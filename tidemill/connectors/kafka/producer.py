@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, NamedTuple, Self
@@ -139,10 +140,17 @@ class Producer:
     def _send_less(self, topic: str, count: int, size: int) -> None:
         if count == 1:
             raise SetupError(
-                f"A record of {size:,} bytes is too large for the topic {topic!r}, so nothing of its step was "
-                "committed. Raise the topic's max.message.bytes, and start again."
+                f"A record of {size:,} bytes is too large for the topic {topic!r}, so it and the records sent with "
+                "it were not committed. Raise the topic's max.message.bytes, and try again."
             )
         self._batch_bytes[topic] = min(self._batch_bytes.get(topic, BATCH_BYTES), size // 2)
+
+
+async def abort_open_transaction(cluster: Cluster, name: str) -> None:
+    """Or it would hold back every reader until it timed out."""
+    with suppress(Unavailable, TimeoutError):
+        async with asyncio.timeout(2):
+            await Producer.start(cluster, name)
 
 
 def _partition_codes(answer: Any) -> list[int]:

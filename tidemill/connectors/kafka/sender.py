@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
 from tidemill.connectors.kafka.cluster import Cluster
-from tidemill.connectors.kafka.producer import Messages, Producer
+from tidemill.connectors.kafka.producer import Messages, Producer, abort_open_transaction
 from tidemill.errors import SetupError
 
 _FEWEST = 1000  # Fewer records stay together, and so in order.
@@ -49,5 +49,12 @@ class Sender:
                 )
                 await producer.commit()
             except BaseException:
-                await self.aclose()
+                await self._abort()
                 raise
+
+    async def _abort(self) -> None:
+        try:
+            if self._open:
+                await abort_open_transaction(self._open[0], self._name)
+        finally:
+            await self.aclose()
