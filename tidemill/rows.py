@@ -1,12 +1,16 @@
 """Python values to columns and back. Nothing is coerced on the way in: 1.5 is not an integer."""
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date, datetime, time, timedelta
 from decimal import Context, Decimal, DecimalException, Inexact, InvalidOperation
 from functools import cache
+from itertools import count
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 
 import msgspec
+import numpy as np
 import polars as pl
 
 from tidemill.batch import isolate
@@ -21,7 +25,7 @@ _PLAIN: dict[object, object] = {
     pl.Categorical: str,
     pl.Binary: bytes,
     pl.Date: date,
-    pl.Time: time,
+    pl.Time: Annotated[time, msgspec.Meta(tz=False)],
     pl.Datetime: datetime,
     pl.Duration: timedelta,
     pl.Decimal: Decimal,
@@ -29,6 +33,7 @@ _PLAIN: dict[object, object] = {
     pl.UInt64: Annotated[int, msgspec.Meta(ge=0)],
 }
 _AS_IN_PYTHON = (pl.Boolean, pl.Int64, pl.Float64, pl.String, pl.Binary)
+_FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
 
 
 class Decoded(NamedTuple):
@@ -48,9 +53,14 @@ class RowType:
         self.struct: Any = dict[str, Any]
         if schema == UNTYPED:
             return
+        if unreadable := [name for name in schema if re.search(r'["\\\x00-\x1f]', name)]:
+            raise PlanError(
+                f"A schema cannot name {unreadable[0]!r}, which has a double quote, a backslash or a control "
+                "character. Use another name and then rename; a source without a schema gives map any field."
+            )
         names = {f"f{index}": name for index, name in enumerate(schema)}
         fields = [(field, _python_type(schema[name], name) | None, None) for field, name in names.items()]
-        checks = {"__post_init__": _decimal_check(schema)} if "Decimal" in str(schema) else {}
+        checks = {"__post_init__": check} if (check := _row_check(schema, names)) else {}
         self.struct = msgspec.defstruct("Row", fields, rename=names, namespace=checks, gc=False)
         self._columns = [
             (name, _column_getter(field), map_dtype(schema[name], _in_utc), schema[name])
@@ -75,7 +85,14 @@ class RowType:
         try:
             return self._to_columns(msgspec.convert(items, list[self.struct]), {})  # type: ignore[name-defined]
         except msgspec.ValidationError:
-            return self.decode(lambda item: msgspec.convert(item, self.struct), items)
+            return self.decode(self._convert_one, items)
+
+    def _convert_one(self, item: Any) -> Any:
+        try:
+            return msgspec.convert(item, self.struct)
+        except msgspec.ValidationError:  # Enum members, UUIDs, dataclasses and NumPy's scalars stand for plain values.
+            kept = (bytes, datetime, date, time, timedelta, Decimal)
+            return msgspec.convert(msgspec.to_builtins(item, builtin_types=kept, enc_hook=_plain), self.struct)
 
     def _filler(self) -> Any:
         return {} if self.schema == UNTYPED else self.struct()
@@ -94,9 +111,35 @@ class RowType:
             return pl.Series(RECORD, structs, pl.Object).to_frame()
         columns = []
         for name, values_of, built_as, dtype in self._columns:
-            column = pl.Series(name, values_of(structs), built_as)
+            column = to_column(name, values_of(structs), built_as)
             columns.append(column if built_as == dtype else column.cast(dtype))
         return pl.DataFrame(columns) if columns else pl.DataFrame(height=len(structs))
+
+
+def to_column(name: str, values: list[Any], dtype: Any) -> pl.Series:
+    """Inside records Polars guesses types, and nulls what then does not fit. So they are built field by field."""
+    if isinstance(dtype, pl.Struct):
+        parts = pl.DataFrame(
+            to_column(each.name, [value.get(each.name) if value else None for value in values], each.dtype)
+            for each in dtype.fields
+        )
+        present = [None if value is None else index for index, value in enumerate(values)]
+        return parts.to_struct(name).gather(pl.Series(present, dtype=pl.UInt32))
+    if not (isinstance(dtype, pl.List | pl.Array) and dtype.inner.is_nested()):
+        return pl.Series(name, values, dtype)
+    items = to_column("items", [item for value in values if value for item in value], dtype.inner)
+    owners = pl.Series("owner", [index for index, value in enumerate(values) if value for _ in value], pl.UInt32)
+    filled = pl.DataFrame([owners, items]).group_by("owner", maintain_order=True).agg("items")["items"]
+    lists, places = pl.concat([items.clear().implode(), filled]), count(1)
+    picks = [None if value is None else next(places) if value else 0 for value in values]
+    return lists.gather(pl.Series(picks, dtype=pl.UInt32)).cast(dtype).alias(name)
+
+
+def detached(value: Any) -> Any:
+    """A copy, since a generator may change one dict, or a list in it, and yield it again."""
+    if isinstance(value, dict):
+        return {name: detached(item) for name, item in value.items()}
+    return list(map(detached, value)) if isinstance(value, list) else value
 
 
 def to_dicts(rows: pl.DataFrame) -> Iterator[dict[str, Any]]:
@@ -124,6 +167,12 @@ def _dict_maker(names: tuple[str, ...], from_struct: bool = False) -> Any:
     parameters, owner = ("row", "row.") if from_struct else (", ".join(fields), "")
     items = ", ".join(f"name_{field}: {owner}{field}" for field in fields)
     return eval(f"lambda {parameters}: {{{items}}}", {f"name_f{index}": name for index, name in enumerate(names)})
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.number | np.bool_ | np.str_):
+        return value.item()
+    raise TypeError(f"no column holds a {type(value).__name__}")
 
 
 def _reason(item: object, error: BaseException) -> str:
@@ -157,29 +206,46 @@ def _python_type(dtype: Any, column: str) -> Any:
     raise PlanError(f"The column {column!r} has the type {dtype}, which records cannot hold. Use a plain or List type.")
 
 
-def _decimal_check(schema: Mapping[str, pl.DataType]) -> Callable[[Any], None]:
-    """Polars would round a decimal with too many places, so each row refuses one itself."""
+def _row_check(schema: pl.Schema, fields: Iterable[str]) -> Callable[[Any], None] | None:
+    """Polars would round some values without a word, so each row refuses them itself."""
+    checked = {field: dtype for field, dtype in zip(fields, schema.values(), strict=True) if _may_round(dtype)}
 
-    def check(value: Any, dtype: Any) -> None:
-        if value is None:
-            return
-        if isinstance(dtype, pl.Struct):
-            for field in dtype.fields:
-                check(value.get(field.name), field.dtype)
-        elif isinstance(dtype, pl.List):
-            for item in value:
-                check(item, dtype.inner)
-        elif isinstance(dtype, pl.Decimal):
-            try:
-                exact = Context(prec=dtype.precision, traps=[Inexact, InvalidOperation])
-                fits = value.quantize(Decimal(1).scaleb(-dtype.scale), context=exact).is_finite()
-            except DecimalException:
-                fits = False
-            if not fits:
-                raise ValueError(f"{value} does not fit {dtype}")
+    def check(row: Any) -> None:
+        for field, dtype in checked.items():
+            _check(getattr(row, field), dtype)
 
-    def check_row(row: Any) -> None:
-        for value, dtype in zip(msgspec.structs.astuple(row), schema.values(), strict=True):
-            check(value, dtype)
+    return check if checked else None
 
-    return check_row
+
+def _may_round(dtype: Any) -> bool:
+    def rounds(leaf: Any) -> bool:
+        return leaf in (pl.Decimal, pl.Float32) or getattr(leaf, "time_unit", None) == "ms"
+
+    return bool(map_dtype(dtype, lambda leaf: pl.Null if rounds(leaf) else leaf) != dtype)
+
+
+def _check(value: Any, dtype: Any) -> None:
+    if value is None:
+        return
+    if isinstance(dtype, pl.Struct):
+        for field in dtype.fields:
+            _check(value.get(field.name), field.dtype)
+    elif isinstance(dtype, pl.List):
+        for item in value:
+            _check(item, dtype.inner)
+    elif not _fits(value, dtype):
+        raise ValueError(f"{value} does not fit {dtype}")
+
+
+def _fits(value: Any, dtype: Any) -> bool:
+    if isinstance(dtype, pl.Decimal):
+        try:
+            exact = Context(prec=dtype.precision, traps=[Inexact, InvalidOperation])
+            return bool(value.quantize(Decimal(1).scaleb(-dtype.scale), context=exact).is_finite())
+        except DecimalException:
+            return False
+    if isinstance(dtype, pl.Float32):
+        return not (math.isfinite(value) and abs(value) >= _FLOAT32_OVERFLOW)
+    if getattr(dtype, "time_unit", None) == "ms":
+        return not (value.microsecond if isinstance(value, datetime) else value.microseconds) % 1000
+    return True

@@ -44,6 +44,9 @@ def to_schema(declared: SchemaLike, within: tuple[str, ...] = ()) -> pl.Schema:
             f"{_column(within)} has no fields that Tidemill can read from {declared!r}. "
             "Give a dict such as {'name': str, 'n': int}, or an annotated class."
         )
+    for name in fields:
+        if not isinstance(name, str):
+            raise PlanError(f"{_column(within)} has {name!r} where a name is due. Write it as in {{'n': int}}.")
     return pl.Schema({name: _to_dtype(kind, (*within, name)) for name, kind in fields.items()})
 
 
@@ -69,8 +72,16 @@ def _fields_of(declared: Any) -> dict[str, Any]:
     if issubclass(declared, msgspec.Struct):
         return {field.encode_name: field.type for field in msgspec.structs.fields(declared)}
     if hasattr(declared, "model_fields"):
-        return {field.alias or name: field.annotation for name, field in declared.model_fields.items()}
-    hints = typing.get_type_hints(declared)
+        return {
+            field.validation_alias if isinstance(field.validation_alias, str) else name: field.annotation
+            for name, field in declared.model_fields.items()
+        }
+    try:
+        hints = typing.get_type_hints(declared)
+    except NameError as error:
+        raise PlanError(
+            f"{declared.__name__} is annotated with {error.name!r}. Define or import that at the top of its module."
+        ) from None
     if dataclasses.is_dataclass(declared):
         return {field.name: hints[field.name] for field in dataclasses.fields(declared)}
     return hints
@@ -80,7 +91,16 @@ def _to_dtype(kind: Any, path: tuple[str, ...]) -> pl.DataType:
     if len(path) > MAX_DEPTH:
         raise PlanError(f"{_column(path[:3])} nests more than {MAX_DEPTH} deep. A schema cannot contain itself.")
     if isinstance(kind, type) and issubclass(kind, pl.DataType):
-        kind = _SCALARS[Decimal] if kind is pl.Decimal else kind if kind.is_nested() else kind()
+        if kind.is_nested() or kind is pl.Enum:
+            raise PlanError(f"{_column(path)} is a bare pl.{kind}. Say what it holds, as in pl.List(pl.Int64).")
+        kind = _SCALARS[Decimal] if kind is pl.Decimal else kind()
+    if isinstance(kind, typing.NewType):
+        return _to_dtype(kind.__supertype__, path)
+    if isinstance(kind, pl.Datetime):
+        try:
+            pl.Series(dtype=pl.Datetime).dt.replace_time_zone(kind.time_zone)
+        except pl.exceptions.PolarsError:
+            raise PlanError(f"{_column(path)} has an unknown time zone. Use one such as 'Europe/Paris'.") from None
     if isinstance(kind, pl.Struct):
         return pl.Struct(to_schema({field.name: field.dtype for field in kind.fields}, path))
     if isinstance(kind, pl.List):
@@ -95,7 +115,7 @@ def _to_dtype(kind: Any, path: tuple[str, ...]) -> pl.DataType:
         return _to_dtype(arguments[0], path)
     if origin in (list, Sequence) and arguments:
         return pl.List(_to_dtype(arguments[0], path))
-    if origin is typing.Literal and arguments:
+    if origin is typing.Literal and len(set(map(type, arguments))) == 1:
         return _to_dtype(type(arguments[0]), path)
     if isinstance(kind, type):
         if kind in _SCALARS:

@@ -6,6 +6,7 @@ from typing import Any
 import msgpack
 import polars as pl
 
+from tidemill.rows import to_column
 from tidemill.schema import map_dtype
 
 _WIDE_INTEGER = 1
@@ -21,7 +22,7 @@ def unpack_rows(packed: Iterable[bytes], schema: pl.Schema) -> pl.DataFrame:
     unpacker.feed(b"".join(packed))
     rows = list(unpacker)
     return pl.DataFrame(
-        pl.Series(name, [row[index] for row in rows], map_dtype(dtype, _plain)).cast(dtype)
+        to_column(name, [row[index] for row in rows], map_dtype(dtype, _plain)).cast(dtype)
         for index, (name, dtype) in enumerate(schema.items())
     )
 
