@@ -1,6 +1,7 @@
 """The one type on every edge: a Polars frame with a weight. An insert weighs +1, a delete -1, an update is both."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
+from contextlib import suppress
 from io import BytesIO
 from typing import TypeAlias, TypeVar
 
@@ -35,6 +36,11 @@ def collect(rows: pl.LazyFrame, groups: int = 0) -> Batch:
 def inserts(rows: pl.DataFrame, constants: Iterable[pl.Expr] = ()) -> Batch:
     """Weigh freshly read rows, and number them as their own origins."""
     return rows.with_columns(*constants, pl.lit(1, pl.Int64).alias(WEIGHT)).with_row_index(ORIGIN)
+
+
+def free_name(name: str, taken: Container[str]) -> str:
+    """A name for a column of our own, beside the user's."""
+    return free_name(f"{name}_", taken) if name in taken else name
 
 
 def negate(batch: Batch) -> Batch:
@@ -79,7 +85,8 @@ def to_arrow(rows: pl.DataFrame) -> bytes:
 
 
 def from_arrow(stored: bytes) -> pl.DataFrame:
-    rows = pl.read_ipc_stream(stored[4:])
-    if rows.height != int.from_bytes(stored[:4]):
-        raise StateError("Stored rows are cut short. Rebuild the job from its input with `tidemill reset`.")
-    return rows
+    with suppress(*CODE_ERRORS):
+        rows = pl.read_ipc_stream(stored[4:])
+        if rows.height == int.from_bytes(stored[:4]):
+            return rows
+    raise StateError("Stored rows are damaged or cut short. Rebuild the job from its input with `tidemill reset`.")

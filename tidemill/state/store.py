@@ -68,7 +68,8 @@ class Store:
         found = self.notes(LOCAL, "store").get("format")
         if found is None:
             self.note("store", "format", FORMAT)
-        else:
+        elif found != FORMAT:
+            self.close()
             require_format(found, f"The state in {path}")
 
     def get(self, keys: list[bytes]) -> list[bytes | None]:

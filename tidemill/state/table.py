@@ -195,7 +195,7 @@ class Table:
         """A delete that the store has need not hide anything, unless an older run still has the row."""
         if self.runs:
             oldest = self.runs[-1].filter((weight != 0) | (pl.col(_COMMIT) > self._written_through))
-            self.runs = (*self.runs[:-1], oldest.rechunk())
+            self.runs = (*self.runs[:-1], oldest.rechunk()) if oldest.height else self.runs[:-1]
 
     def _evict(self, keep: float) -> None:
         """Drop the rows put longest ago, of those that the store has."""
