@@ -5,7 +5,7 @@ Nulls follow SQL: they are skipped, and an aggregate of no values is null, excep
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import polars as pl
 
@@ -51,9 +51,17 @@ class Aggregate:
     argument: pl.Expr
     fit: Callable[[Values], Fold]
 
-    def filter(self, condition: pl.Expr) -> "Aggregate":
+    def filter(self, condition: str | pl.Expr) -> "Aggregate":
         """Aggregate only the rows for which `condition` holds."""
-        return replace(self, argument=pl.when(condition).then(self.argument))
+        return replace(self, argument=pl.when(_argument(f"{self.name}(...).filter", condition)).then(self.argument))
+
+    def _no_expression(self, *_: object) -> NoReturn:
+        raise PlanError(
+            f"tm.{self.name}(...) is no expression. Name it, as in reduce(total=tm.sum('x')), "
+            "and compute with that column in a with_columns after the reduce."
+        )
+
+    alias = cast = round = __add__ = __sub__ = __mul__ = __rmul__ = __truediv__ = __gt__ = __lt__ = _no_expression
 
 
 def count(value: str | pl.Expr | None = None) -> Aggregate:
@@ -63,22 +71,16 @@ def count(value: str | pl.Expr | None = None) -> Aggregate:
 
 
 def sum(value: str | pl.Expr) -> Aggregate:
-    """The sum. Integers are summed as Int128, so they do not wrap."""
+    """The sum. Integers are summed as Int128. Nothing wraps: a sum of more than 38 digits stops the job."""
 
-    def fit(values: Values) -> Fold:
-        return Fold((_sum(values), values.count()), lambda total, n: pl.when(n != 0).then(_as_given(total, values)))
-
-    return Aggregate("sum", _argument("sum", value), fit)
+    return Aggregate("sum", _argument("sum", value), lambda values: _summing(values, lambda total, n: total))
 
 
 def mean(value: str | pl.Expr) -> Aggregate:
     """The mean, as a float; that of durations is a duration."""
 
     def fit(values: Values) -> Fold:
-        def finish(total: pl.Expr, n: pl.Expr) -> pl.Expr:
-            return pl.when(n != 0).then(_as_given(total.cast(pl.Float64) / n, values))
-
-        return Fold((_sum(values), values.count()), finish)
+        return _summing(values, lambda total, n: total.cast(pl.Float64) / n)
 
     return Aggregate("mean", _argument("mean", value), fit)
 
@@ -100,7 +102,24 @@ def max(value: str | pl.Expr) -> Aggregate:
 def _argument(aggregator: str, value: str | pl.Expr) -> pl.Expr:
     if not isinstance(value, str | pl.Expr):
         raise PlanError(f"tm.{aggregator} takes a column's name or a Polars expression, not {value!r}.")
+    if isinstance(value, str) and value == "*":
+        raise PlanError(f"tm.{aggregator} takes one column, not '*'. To count rows, use tm.count().")
     return pl.col(value) if isinstance(value, str) else value
+
+
+def _summing(values: Values, result: Callable[[pl.Expr, pl.Expr], pl.Expr]) -> Fold:
+    def finish(total: pl.Expr, n: pl.Expr) -> pl.Expr:
+        return pl.when(n != 0).then(_as_given(result(total, n), values))
+
+    def finish_unless_wrapped(total: pl.Expr, n: pl.Expr, rough: pl.Expr) -> pl.Expr:
+        fits = rough.cast(pl.Decimal(38, getattr(values.dtype, "scale", 0))).is_not_null()
+        return pl.when(fits).then(finish(total, n))
+
+    partials = (_sum(values), values.count())
+    if values.dtype not in (pl.Int128, pl.UInt128, pl.Decimal):
+        return Fold(partials, finish)
+    # These have no wider type to be summed in. A float sum beside theirs fails its cast before theirs can wrap.
+    return Fold((*partials, values.total(values.column.cast(pl.Float64))), finish_unless_wrapped)
 
 
 def _sum(values: Values) -> Partial:

@@ -21,7 +21,11 @@ def require_row_wise(expr: pl.Expr, schema: pl.Schema) -> None:
     way_out = "Use a step such as group_by(...).reduce(...), filter or explode."
     if "strptime" in str(expr):
         way_out = "Give the time's format, since Polars would infer it from whichever row comes first."
-    raise PlanError(f"{expr} looks at other rows, so its result would depend on how records are batched. {way_out}")
+    elif "Series" in str(expr):
+        way_out = "Give constant values as a list, not as a Series."
+    raise PlanError(
+        f"{meta.undo_aliases()} looks at other rows, so its result would depend on how records are batched. {way_out}"
+    )
 
 
 def _reads(exprs: Iterable[pl.Expr], available: set[str]) -> set[str]:

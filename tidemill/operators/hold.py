@@ -38,7 +38,7 @@ class HoldCopies(Keyed):
         return rows.select(*self.keys, copies.alias(COPY), weight.sign(), no_origin).explode(COPY)
 
     def describe(self, show: Show) -> str:
-        return "hold rows"
+        return f"hold rows of {', '.join(self.keys)}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,4 +83,4 @@ class HoldByKey(Keyed):
             )
 
     def describe(self, show: Show) -> str:
-        return f"hold rows by {', '.join(self.keys)}"
+        return f"hold rows of {', '.join(self.columns)} by {', '.join(self.keys)}"

@@ -11,7 +11,7 @@ import polars as pl
 
 from tidemill.batch import CARRIED, CODE_ERRORS, WEIGHT, Batch, isolate, no_origin
 from tidemill.operators.contract import Failure, Fallible, Show
-from tidemill.rows import RowType, to_dicts
+from tidemill.rows import RowType, detached, to_dicts
 
 # Set by whoever runs operators, since they own no event loop: gives each awaitable's result or exception, in order.
 await_all: ContextVar[Callable[[Sequence[Awaitable[Any]]], list[Any]]] = ContextVar("await_all")
@@ -29,17 +29,22 @@ async def _result_of(function: Callable[[Any], Any], argument: object) -> Any:
     return [_copy(item) async for item in result] if inspect.isasyncgen(result) else await result
 
 
+def _as_dicts(rows: pl.DataFrame) -> Iterator[tuple[int, Iterator[dict[str, Any]] | BaseException]]:
+    """In slices. A row fails alone if Python cannot hold it, as with a time before the year 1."""
+    for start in range(0, rows.height, _SLICE):
+        yield from isolate(to_dicts, rows.slice(start, _SLICE), start)
+
+
 def _unwrap(result: Any) -> Any:
     if isinstance(result, BaseException):
         raise result
     return result
 
 
-def _copy(row: Any) -> dict[str, Any]:
-    """A generator may change one dict and yield it again."""
+def _copy(row: Any) -> Any:
     if not isinstance(row, dict):
         raise TypeError(f"the function gave {row!r:.80} where a row was due; give a dict of the schema's columns")
-    return row.copy()
+    return detached(row)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +58,8 @@ class MapRows(Fallible):
     def apply(self, batch: Batch) -> tuple[Batch, list[Failure]]:
         frames, counts = [self.output.convert([]).rows], [np.empty(0, np.int64)]
         failures: dict[int, BaseException] = {}
-        for start in range(0, batch.height, _SLICE):
-            outputs, ends, errors = self._call(to_dicts(batch.slice(start, _SLICE).drop(CARRIED)))
+        for start, given in _as_dicts(batch.drop(CARRIED)):
+            outputs, ends, errors = ([], [0], {0: given}) if isinstance(given, BaseException) else self._call(given)
             rows, misfits = self.output.convert(outputs)
             for index, reason in misfits.items():
                 error = TypeError(f"the function gave {outputs[index]!r:.200}, which does not fit its schema: {reason}")
@@ -74,6 +79,7 @@ class MapRows(Fallible):
         function, many = self.function, self.many
         if _is_async(function):
             rows, function = iter(await_all.get()([_result_of(function, row) for row in rows])), _unwrap
+        flat = None if many and any(dtype.is_nested() for dtype in self.output.schema.values()) else dict
         outputs: list[Any] = []
         ends: list[int] = []
         errors: dict[int, BaseException] = {}
@@ -81,7 +87,7 @@ class MapRows(Fallible):
             try:
                 result = function(row)
                 for item in (result or ()) if many else (result,):
-                    outputs.append(item.copy() if type(item) is dict else _copy(item))
+                    outputs.append(item.copy() if type(item) is flat else _copy(item))
             except CODE_ERRORS as error:
                 errors[len(ends)] = error
             ends.append(len(outputs))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from tidemill.batch import SLOT, WEIGHT, Batch, collect, no_origin, weight
+from tidemill.batch import SLOT, WEIGHT, Batch, collect, free_name, no_origin, weight
 from tidemill.operators.aggregators import Fold
 from tidemill.operators.contract import Keyed, Show, Table
 
@@ -16,12 +16,12 @@ class Reduce(Keyed):
     def __init__(self, keys: pl.Schema, folds: Mapping[str, Fold], description: str) -> None:
         self.keys = tuple(keys)
         self._description = description
-        self._lifts = [_canonical(name, dtype) for name, dtype in keys.items()] + [weight]
+        self._lifts = [canonical(name, dtype) for name, dtype in keys.items()] + [weight]
         self._merges = {WEIGHT: weight.sum()}
         self._totals = [WEIGHT]
         self._results = []
         for output, fold in folds.items():
-            names = [f"_{output}.{index}" for index in range(len(fold.partials))]
+            names = [free_name(f"_{output}.{index}", keys) for index in range(len(fold.partials))]
             for name, partial in zip(names, fold.partials, strict=True):
                 self._lifts.append(partial.lift.alias(name))
                 self._merges[name] = partial.merge(pl.col(name))
@@ -72,7 +72,7 @@ class Reduce(Keyed):
         return self._description
 
 
-def _canonical(name: str, dtype: pl.DataType) -> pl.Expr:
+def canonical(name: str, dtype: pl.DataType) -> pl.Expr:
     """-0.0 groups with 0.0, and the group's key must not depend on which came first."""
     key = pl.col(name)
     return pl.when(key == 0).then(pl.lit(0, dtype)).otherwise(key).alias(name) if dtype.is_float() else key

@@ -56,4 +56,4 @@ class Remember(Keyed):
         return pl.lit(None, pl.List(pl.Struct(self.mapper.output.schema))).alias(_GAVE)
 
     def describe(self, show: Show) -> str:
-        return self.mapper.describe(show)
+        return f"{self.mapper.describe(show)}, for each {', '.join(self.keys)}"

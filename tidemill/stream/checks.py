@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,6 +10,7 @@ import polars as pl
 
 from tidemill.batch import CARRIED, CODE_ERRORS, collect
 from tidemill.errors import PlanError
+from tidemill.operators.aggregators import Aggregate
 from tidemill.operators.contract import Fusable
 from tidemill.operators.expressions import require_row_wise
 from tidemill.schema import UNTYPED
@@ -29,16 +30,24 @@ def checking(step: str, node: Node) -> Iterator[None]:
     except pl.exceptions.ColumnNotFoundError as error:
         raise PlanError(f"{step}: {_missing_column(str(error), node.schema.names())}") from None
     except CODE_ERRORS as error:
+        cause = first_line(error)
+        if isinstance(error, pl.exceptions.DuplicateError):
+            name = quoted[1] if (quoted := re.search(r"'(.*?)'(?:\.| |$)", cause)) else cause
+            raise PlanError(f"{step}: two columns would be named {name!r}. Give one another name.") from None
+        if isinstance(error, pl.exceptions.StructFieldNotFoundError):
+            cause = f"the record has no field {cause!r}"
         columns = ", ".join(f"{name}: {dtype}" for name, dtype in node.schema.items())
-        raise PlanError(f"{step}: {first_line(error)}. The columns here are {columns}.") from None
+        raise PlanError(f"{step}: {cause}. The columns here are {columns}.") from None
 
 
 def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0].rstrip(".")
 
 
-def expressions(node: Node, given: Iterable[Any], named: Mapping[str, Any]) -> list[pl.Expr]:
+def expressions(node: Node, given: Sequence[Any], named: Mapping[str, Any]) -> list[pl.Expr]:
     """Arguments as Polars takes them, each checked to be row-wise. Selections of columns are spelled out."""
+    if any(isinstance(each, Mapping) for each in given):
+        raise PlanError("This step takes no dict. Name columns by keyword, as in select(total=pl.col('n') + 1).")
     flat = [
         item
         for each in given
@@ -54,6 +63,9 @@ def expressions(node: Node, given: Iterable[Any], named: Mapping[str, Any]) -> l
 
 
 def all_of(node: Node, given: Iterable[Any], equal: Mapping[str, Any]) -> pl.Expr:
+    for name, value in equal.items():
+        if value is None:
+            raise PlanError(f"Nothing equals null. Use pl.col({name!r}).is_null().")
     parts = expressions(node, [*given, *(pl.col(name) == value for name, value in equal.items())], {})
     if not parts:
         raise PlanError("A condition is needed, such as pl.col('n') > 0.")
@@ -79,11 +91,13 @@ def storable(schema: pl.Schema) -> pl.Schema:
 
 def require_free(names: Iterable[str]) -> None:
     for name in names:
-        if name in RESERVED or (name.startswith("^") and name.endswith("$")) or name == "*":
+        if name in RESERVED or (name.startswith("^") and name.endswith("$")):
             raise PlanError(f"Tidemill or Polars has its own use for the column name {name!r}. Choose another.")
 
 
 def _expression(value: Any) -> pl.Expr:
+    if isinstance(value, Aggregate):
+        raise PlanError(f"tm.{value.name}(...) belongs in reduce, as in group_by('key').reduce(n=tm.count()).")
     if callable(value) and not isinstance(value, pl.Expr):
         raise PlanError(
             "This step takes Polars expressions, such as pl.col('n') > 0. For a function, use map or flat_map."
@@ -94,6 +108,8 @@ def _expression(value: Any) -> pl.Expr:
 def _missing_column(message: str, columns: list[str]) -> str:
     quoted = re.search(r'"(.*?)"', message)
     name = quoted[1] if quoted else message.partition("\n")[0]
+    if re.search(r"[<>=]", name):
+        return f"there is no column {name!r}. Write a condition as an expression, such as pl.col('n') > 0."
     close = difflib.get_close_matches(name, columns, n=1)
     return f"there is no column {name!r}. " + (
         f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(columns)}."

@@ -10,6 +10,8 @@ from tidemill.batch import CODE_ERRORS, HASH, ORIGIN, Batch, collect, isolate
 from tidemill.errors import CodeError, TidemillError
 from tidemill.operators.contract import Fallible, Keyed
 from tidemill.operators.remember import RowFailed
+from tidemill.rows import detached
+from tidemill.schema import RECORD, UNTYPED
 from tidemill.state.keys import Shards, with_hash
 from tidemill.state.table import Table
 from tidemill.stream.failures import NOTHING_KEPT, Failed, Rejection, account_for, describe
@@ -62,7 +64,8 @@ class Dataflow:
             self.results.size += _size(kept)
         for chain in self._plan.chains[node]:
             last = chain[-1]
-            rows = self._run(chain, batch, chunk)
+            shared = node.schema == UNTYPED and chain is not self._plan.chains[node][-1]
+            rows = self._run(chain, _with_own_records(batch) if shared else batch, chunk)
             if isinstance(last.operator, Keyed):
                 self.receive(last, rows)
             else:
@@ -160,6 +163,11 @@ def _failing_step(chain: Chain, row: Batch) -> Node:
         except CODE_ERRORS:
             return node
     return chain[-1]
+
+
+def _with_own_records(batch: Batch) -> Batch:
+    """A function may change a record of a source with no schema, and the next must not see that."""
+    return batch.with_columns(pl.Series(RECORD, list(map(detached, batch[RECORD])), pl.Object))
 
 
 def _size(batch: Batch) -> int:

@@ -10,7 +10,9 @@ from typing import Any
 import polars as pl
 
 from tidemill.errors import SetupError
+from tidemill.rows import detached
 from tidemill.stream.directory import open_store
+from tidemill.stream.node import Source
 from tidemill.stream.options import Options
 from tidemill.stream.plan import Plan
 from tidemill.stream.selection import Selection
@@ -19,11 +21,10 @@ from tidemill.stream.worker import Worker, patiently, while_running
 
 def evaluate(plan: Plan, inputs: Mapping[str, Any]) -> dict[str, pl.DataFrame]:
     plan = Plan(plan.name, {name: replace(query, sink=None) for name, query in plan.own_queries.items()})
-    sources = {name: os.fspath(given) if isinstance(given, os.PathLike) else given for name, given in inputs.items()}
-    for name, given in sources.items():
-        if isinstance(given, Mapping | bytes) or not isinstance(given, Iterable | pl.DataFrame):
-            raise SetupError(f"{name}= takes a path, a Polars frame or a list of dicts, not {type(given).__name__}.")
-    options = Options(sources=sources, once=True)
+    for name, node in plan.sources.items():
+        if name not in inputs and isinstance(node.operator, Source) and node.operator.location is None:
+            raise SetupError(f"The source {name!r} has nothing to read. Pass it, as in evaluate({name}=rows).")
+    options = Options(sources={name: _location(name, given) for name, given in inputs.items()}, once=True)
     interrupted: Future[None] = Future()
     # The caller may be in an event loop already, as in a notebook.
     with ThreadPoolExecutor(1) as thread:
@@ -31,6 +32,16 @@ def evaluate(plan: Plan, inputs: Mapping[str, Any]) -> dict[str, pl.DataFrame]:
             return thread.submit(asyncio.run, _run(plan, options, interrupted)).result()
         finally:
             interrupted.cancel()
+
+
+def _location(name: str, given: Any) -> Any:
+    if isinstance(given, os.PathLike):
+        return os.fspath(given)
+    if isinstance(given, pl.LazyFrame):
+        return given.collect()
+    if isinstance(given, Mapping | bytes) or not isinstance(given, Iterable | pl.DataFrame):
+        raise SetupError(f"{name}= takes a path, a Polars frame or a list of dicts, not {type(given).__name__}.")
+    return given if isinstance(given, str | pl.DataFrame) else map(detached, given)
 
 
 async def _run(plan: Plan, options: Options, interrupted: Future[None]) -> dict[str, pl.DataFrame]:

@@ -44,9 +44,11 @@ class Job:
         if on_code_error not in ("stop", "reject"):
             raise PlanError(f"on_code_error is 'stop' or 'reject', not {on_code_error!r}.")
         if format is not None and not isinstance(format, Format):
-            if format not in FORMATS:
+            if not isinstance(format, str) or format not in FORMATS:
                 raise PlanError(f"There is no format {format!r}. Use one of: {', '.join(FORMATS)}.")
             format = FORMATS[format]
+        if not isinstance(location, str | os.PathLike | None):
+            raise PlanError(f"location takes a path, a glob, '-' or 'kafka:TOPIC', not {location!r:.60}.")
         location = None if location is None else os.fspath(location)
         if schema is None and isinstance(format or format_of(location or ""), Text):
             schema, format = {LINE: str}, Text()
@@ -64,6 +66,8 @@ class Job:
         history: str | timedelta | None = None,
     ) -> None:
         """Serve a stream or a table. A stream serves the rows of its `history`: an hour, or with a sink, none."""
+        if isinstance(name, Relation):
+            raise PlanError("query takes the name first, as in job.query('counts', counts).")
         if _checked_name("query", name) in self._queries:
             raise PlanError(f"The job has a query {name!r} already. Choose another name.")
         if not isinstance(relation, Relation):
@@ -72,9 +76,13 @@ class Job:
             )
         if any(not node.inputs and node not in self._sources.values() for node in upstream([relation.node])):
             raise PlanError(f"The query {name!r} reads a source of another job. Declare that source on this one.")
+        if not isinstance(sink, str | None):
+            raise PlanError(f"sink takes a location such as 'kafka:TOPIC', not {sink!r}.")
         key = [key] if isinstance(key, str) else key
+        if key is not None and not (isinstance(key, Sequence) and all(isinstance(each, str) for each in key)):
+            raise PlanError("key takes the name of a column, or a list of names. Compute a key with with_columns.")
         with checking("query", relation.node):
-            relation.node.empty().select(key or ())
+            pl.DataFrame(schema=relation.node.schema).select(key or ())
         self._queries[name] = plan_query(name, relation.node, key or None, sink, _milliseconds(history))
 
     def evaluate(self, **inputs: Any) -> dict[str, pl.DataFrame]:

@@ -112,21 +112,27 @@ def _lines(query: Query, show: Show) -> list[str]:
 
 
 def _exact(expr: pl.Expr) -> str:
-    # As with `map`, the body of a Python function is no part of the description.
     text = str(expr)
-    return (
-        text
-        if "python_udf" in text
-        else json.dumps(json.loads(expr.meta.serialize(format="json"), object_hook=_unordered))
-    )
+    if "python_udf" not in text:
+        return json.dumps(json.loads(expr.meta.serialize(format="json"), object_hook=_unordered))
+    # As with `map`, the body of a Python function is no part of the description. All around it is.
+    inputs = expr.meta.pop()
+    for each in inputs:
+        text = text.replace(str(each), "", 1)
+    matches = "is_in" in text or "contains_any" in text
+    return f"{text}{[_sorted_values(each) if matches and each.meta.is_literal() else _exact(each) for each in inputs]}"
 
 
 def _unordered(part: dict[str, Any]) -> dict[str, Any]:
     """Values to match may come from a set, whose order differs between processes."""
     if any(name in str(part.get("function")) for name in ("IsIn", "ContainsAny")) and "Literal" in part["input"][1]:
-        values = pl.select(pl.Expr.deserialize(StringIO(json.dumps(part["input"][1])), format="json")).to_series()
-        part["input"][1] = sorted(map(repr, values.explode() if values.dtype == pl.List else values))
+        part["input"][1] = _sorted_values(pl.Expr.deserialize(StringIO(json.dumps(part["input"][1])), format="json"))
     return part
+
+
+def _sorted_values(literal: pl.Expr) -> list[str]:
+    values = pl.select(literal).to_series()
+    return sorted(map(repr, values.explode() if values.dtype == pl.List else values))
 
 
 def _digest(value: object) -> str:

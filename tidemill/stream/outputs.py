@@ -8,7 +8,8 @@ import polars as pl
 from tidemill.batch import ID, ORIGIN, WEIGHT, Batch, collect, consolidate, weight
 from tidemill.connectors.formats.json import to_json
 from tidemill.operators.contract import Keyed
-from tidemill.operators.reduce import Reduce
+from tidemill.operators.reduce import Reduce, canonical
+from tidemill.schema import map_dtype
 from tidemill.state.keys import encode_keys
 from tidemill.stream.log import SinkRows
 from tidemill.stream.plan import Query, extend
@@ -47,7 +48,20 @@ def sink_rows(query: Query, changes: Sequence[Batch]) -> SinkRows:
     values = to_json(rows, served_schema(query).names()).cast(pl.Binary)
     if not (live := rows[WEIGHT] > 0).all():
         values = pl.select(pl.when(live).then(values)).to_series()
-    return SinkRows(to_json(rows, query.served_key).cast(pl.Binary), values, None)
+    return SinkRows(_sink_keys(rows, query.served_key).cast(pl.Binary), values, None)
+
+
+def _sink_keys(rows: Batch, key: Sequence[str]) -> pl.Series:
+    """JSON would make one key of null, NaN and the infinities, so a key with any of those has its floats as text."""
+    schema = {name: rows.schema[name] for name in key}
+    spelled = pl.Schema(
+        {name: map_dtype(dtype, lambda leaf: pl.String if leaf.is_float() else leaf) for name, dtype in schema.items()}
+    )
+    if spelled == schema:
+        return to_json(rows, key)
+    rows = rows.select(canonical(name, dtype) for name, dtype in schema.items())
+    numbers, texts = to_json(rows, key), to_json(rows.cast(spelled), key)
+    return numbers.zip_with(numbers.str.count_matches("null") == texts.str.count_matches("null"), texts)
 
 
 def _net(query: Query, changes: Sequence[Batch]) -> Batch:

@@ -1,12 +1,13 @@
 """The steps of a job. Where Polars has a word for a step, it has that word and that meaning."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Never, ParamSpec, TypeAlias, TypeVar
 
 import polars as pl
 
-from tidemill.batch import collect
+from tidemill.batch import collect, free_name
 from tidemill.errors import PlanError
 from tidemill.operators.aggregators import Aggregate, Values
 from tidemill.operators.contract import Fusable
@@ -38,12 +39,23 @@ class Relation:
     def __repr__(self) -> str:
         return f"<{'table' if self.node.retracts else 'stream'} of {', '.join(self.node.schema)}>"
 
-    def select(self, *exprs: Columns, **named: Any) -> "Relation":
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name != "node" and name in self.node.schema:
+                raise AttributeError(f"A column is no attribute. Write pl.col({name!r}).")
+            steps = ", ".join(step for step in vars(Relation) if not step.startswith("_") and step != "schema")
+            raise AttributeError(f"There is no step {name!r}. There are: {steps}. For rows, use job.evaluate.")
+
+        def __getitem__(self, name):
+            raise PlanError("A stream or a table has no items. Use pl.col('name') in a step, or job.evaluate for rows.")
+
+    def select(self, /, *exprs: Columns, **named: Any) -> "Relation":
         """Keep only these columns."""
         with checking("select", self.node):
             return self._project(expressions(self.node, exprs, named), keep_others=False)
 
-    def with_columns(self, *exprs: Columns, **named: Any) -> "Relation":
+    def with_columns(self, /, *exprs: Columns, **named: Any) -> "Relation":
         """Add or replace columns."""
         with checking("with_columns", self.node):
             return self._project(expressions(self.node, exprs, named), keep_others=True)
@@ -56,13 +68,15 @@ class Relation:
 
     def rename(self, mapping: Mapping[str, str] | Callable[[str], str]) -> "Relation":
         """Give columns other names."""
+        if not (isinstance(mapping, Mapping) or callable(mapping)):
+            raise PlanError("rename takes a dict, as in rename({'old': 'new'}), or a function of the name.")
         with checking("rename", self.node):
             renamed = pl.DataFrame(schema=self.node.schema).rename(mapping).columns
             names = {old: new for old, new in zip(self.node.schema, renamed, strict=True) if old != new}
             require_free(names.values())
             return self._then(Rename(names), dict(zip(self.node.schema, renamed, strict=True)))
 
-    def filter(self, *conditions: Columns, **equal: Any) -> "Relation":
+    def filter(self, /, *conditions: Columns, **equal: Any) -> "Relation":
         """Keep the rows for which every condition is true."""
         with checking("filter", self.node):
             return self._then(Filter(all_of(self.node, conditions, equal)), self._unchanged())
@@ -93,6 +107,9 @@ class Relation:
 
     def union(self, *others: "Relation") -> "Relation":
         """The rows of all, duplicates included. The columns must have the same names and types."""
+        for other in others:
+            if not isinstance(other, Relation):
+                raise PlanError(f"union takes streams and tables, as in a.union(b, c), not a {type(other).__name__}.")
         nodes = (self.node, *(other.node for other in others))
         with checking("union", self.node):
             for node in nodes:
@@ -128,17 +145,21 @@ class Relation:
         """Apply steps that are kept in a function."""
         return fn(self, *args, **kwargs)
 
-    def group_by(self, *keys: Columns, **named: Column) -> "Groups":
+    def group_by(self, /, *keys: Columns, **named: Column) -> "Groups":
         """Group by columns or expressions, for `reduce`. Null is a group too."""
         with checking("group_by", self.node):
             return Groups(self, expressions(self.node, keys, named))
 
-    def reduce(self, **aggregates: Aggregate) -> "Relation":
+    def reduce(self, /, *unnamed: Never, **aggregates: Aggregate) -> "Relation":
         """One row for all the input, which is there before any record is."""
-        return self.group_by().reduce(**aggregates)
+        return Groups(self, []).reduce(*unnamed, **aggregates)
 
-    def _names(self, columns: Iterable[Any]) -> tuple[str, ...]:
-        return tuple(pl.DataFrame(schema=self.node.schema).select(expressions(self.node, columns, {})).columns)
+    def _names(self, columns: Sequence[Any]) -> tuple[str, ...]:
+        exprs = expressions(self.node, columns, {})
+        for expr in exprs:
+            if not expr.meta.is_column():
+                raise PlanError(f"This step takes columns, not {expr}. Compute that with with_columns first.")
+        return tuple(expr.meta.output_name() for expr in exprs)
 
     def _unchanged(self, but: Iterable[str] = ()) -> dict[str, str]:
         return {name: name for name in self.node.schema if name not in but}
@@ -171,9 +192,16 @@ class Groups:
     rows: Relation
     keys: Sequence[pl.Expr]
 
-    def reduce(self, **aggregates: Aggregate) -> Relation:
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise AttributeError(f"After group_by comes reduce, not {name}, as in reduce(n=tm.count()).")
+
+    def reduce(self, /, *unnamed: Never, **aggregates: Aggregate) -> Relation:
         """A table with one row for each group: its keys, and a column for each aggregator."""
         node = self.rows.node
+        if unnamed:
+            raise PlanError("reduce takes aggregators by name, as in reduce(n=tm.count()).")
         for name, aggregate in aggregates.items():
             if not isinstance(aggregate, Aggregate):
                 raise PlanError(
@@ -186,7 +214,11 @@ class Groups:
                 raise PlanError(f"reduce: {taken[0]!r} is a key already. Give the aggregate another name.")
             if not keys and not aggregates:
                 raise PlanError("reduce needs an aggregator, such as n=tm.count().")
-            arguments = {f"_{name}.input": aggregate.argument for name, aggregate in aggregates.items()}
+            arguments = {}
+            for name, aggregate in aggregates.items():
+                if pl.DataFrame(schema=node.schema).select(aggregate.argument).width != 1:
+                    raise PlanError(f"reduce: {name}=tm.{aggregate.name}(...) takes one column. Write one for each.")
+                arguments[free_name(f"_{name}.input", keys)] = aggregate.argument
             inputs = self.rows._project(expressions(node, self.keys, arguments), keep_others=False).node
             folds = {}
             for (name, aggregate), column in zip(aggregates.items(), arguments, strict=True):
@@ -203,4 +235,10 @@ class Groups:
 def _row_type(fn: object, schema: SchemaLike) -> RowType:
     if not callable(fn):
         raise PlanError(f"The first argument must be a function, not {fn!r}.")
+    try:
+        inspect.signature(fn).bind(None)
+    except TypeError:
+        raise PlanError("The function must take one argument: the row, or for map_batches the frame.") from None
+    except ValueError:  # Some built-in functions tell no signature.
+        pass
     return RowType(storable(to_schema(schema)))
