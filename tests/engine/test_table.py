@@ -1,0 +1,139 @@
+"""A table is a dict from key to row, wherever the row is: in a run, in the journal or in the store."""
+
+import zlib
+from random import Random
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from tests.engine.samples import SAMPLES, with_null
+from tidemill.batch import HASH, SLOT, WEIGHT
+from tidemill.state import keys, table
+from tidemill.state.keys import Shards, encode_keys
+from tidemill.state.store import MAX_VALUE, Writes, prefix
+from tidemill.state.table import Table
+
+SHARDS = Shards(4, frozenset(range(4)))
+SCHEMA = pl.Schema({"key": pl.String, "value": pl.String, WEIGHT: pl.Int64})
+PLENTY = 1 << 30
+
+
+def opened(store, schema=SCHEMA):
+    return Table(store, "t", schema, ["key"], SHARDS)
+
+
+def hashed(rows):
+    return table.with_hash(rows, ["key"])
+
+
+def commit(store, rows, memory):
+    writes = Writes()
+    rows.flush(writes, memory)
+    store.write(writes)
+    return writes
+
+
+def scanned(store, rows):
+    return pl.concat([pl.DataFrame(schema=rows.schema), *rows.scan(rows.runs, store.snapshot())])
+
+
+def entries(store, space):
+    return sum(1 for shard in SHARDS.owned for _ in store.snapshot().scan(prefix(shard, f"{space}/t")))
+
+
+def with_few_hashes(rows, key):
+    few = [0, 1, 2**31, 2**32 - 1]
+    hashes = [few[zlib.crc32(each) % len(few)] for each in encode_keys(rows, key)]
+    return rows.with_columns(pl.Series(HASH, hashes, pl.UInt32)).sort(HASH)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_table_is_a_dict(store, monkeypatch, seed):
+    random = Random(seed)
+    monkeypatch.setattr(table, "JOURNAL_COMMITS", random.choice([2, 5]))
+    monkeypatch.setattr(table, "SLICE_ROWS", random.choice([1, 8, 1000]))
+    monkeypatch.setattr(table, "with_hash", with_few_hashes if seed % 2 else keys.with_hash)
+    memory = [0, 600, PLENTY][seed % 3]
+    names = [None, "", *(f"key {number}" for number in range(30))] + ["k" * (MAX_VALUE + 1)] * (seed % 4 == 0)
+    rows, model, committed = opened(store), {}, {}
+    for turn in range(50):
+        for _ in range(random.randrange(3)):
+            changes = {}
+            for name in random.sample(names, random.choice([1, 1, 3, 12])):
+                value = f"{turn}" + "v" * MAX_VALUE * (seed > 5 and random.random() < 0.05)
+                changes[name] = (name, value, random.choice([0, 0, 1, 1, 2, -1]))
+            rows.put(hashed(pl.DataFrame(list(changes.values()), SCHEMA, orient="row")))
+            model = {name: row for name, row in (model | changes).items() if row[2]}
+
+        asked = hashed(pl.DataFrame({"key": names}))
+        found = rows.get(asked)
+        assert asked["key"].gather(found[SLOT]).equals(found["key"])
+        assert sorted(found.drop(SLOT).rows(), key=repr) == sorted(model.values(), key=repr)
+
+        if random.random() < 0.1:  # A commit that fails.
+            rows.flush(Writes(), memory)
+            rows, model = opened(store), committed
+        else:
+            writes, committed = commit(store, rows, memory), model
+            assert all(len(value or b"") <= MAX_VALUE for each in writes.shards.values() for value in each.values())
+            rows = opened(store) if random.random() < 0.1 else rows
+        assert sorted(scanned(store, rows).rows(), key=repr) == sorted(model.values(), key=repr)
+    assert entries(store, "rows")
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize("memory", [PLENTY, 0], ids=["journal", "written behind"])
+def test_every_type_comes_back_as_key_and_as_value(store, name, memory):
+    column = with_null(name)
+    given = pl.DataFrame({"key": column, "value": column.reverse(), WEIGHT: range(1, len(column) + 1)})
+    rows = opened(store, given.schema)
+    for part in (given.head(-1), given.tail(1)):
+        rows.put(hashed(part))
+        commit(store, rows, memory)
+    assert entries(store, "rows") == (0 if memory else given.height)
+    assert bool(entries(store, "journal")) == bool(memory)
+    for each in (rows, opened(store, given.schema)):
+        assert_frame_equal(each.get(hashed(given)).drop(SLOT).sort(WEIGHT), given, check_exact=True)
+        assert_frame_equal(scanned(store, each).sort(WEIGHT), given, check_exact=True)
+        assert_frame_equal(each.get(hashed(given.tail(1))).drop(SLOT), given.tail(1), check_exact=True)
+
+
+def batch_of(names, weight=1):
+    return hashed(pl.DataFrame({"key": names}).with_columns(value=pl.lit("v"), **{WEIGHT: pl.lit(weight, pl.Int64)}))
+
+
+def test_write_behind_spans_commits_and_its_last_slice_trims_the_journal(store, monkeypatch):
+    monkeypatch.setattr(table, "JOURNAL_COMMITS", 2)
+    monkeypatch.setattr(table, "SLICE_ROWS", 50)
+    rows = opened(store)
+    for names in ([str(number) for number in range(400)], ["0"]):
+        rows.put(batch_of(names))
+        commit(store, rows, PLENTY)
+    written = []
+    while entries(store, "journal"):
+        written.append(entries(store, "rows"))
+        assert scanned(store, opened(store)).height == 400
+        commit(store, rows, PLENTY)
+    assert len(written) > 4
+    assert written == sorted(set(written))
+    assert entries(store, "rows") == 400
+
+
+def test_deleted_rows_leave_nothing_behind(store):
+    rows = opened(store)
+    for weight in (1, 0):
+        rows.put(batch_of(["a", "b", "c"], weight))
+        commit(store, rows, 0)
+    assert store.is_empty()
+    assert rows.size == 0
+
+
+def test_a_reader_keeps_the_view_of_its_commit(store):
+    rows = opened(store)
+    rows.put(batch_of(["a", "b"]))
+    commit(store, rows, 0)
+    view = rows.scan(rows.runs, store.snapshot())
+    rows.put(batch_of(["a", "c"], weight=5))
+    commit(store, rows, 0)
+    assert sorted(pl.concat(view).rows()) == [("a", "v", 1), ("b", "v", 1)]
