@@ -164,9 +164,11 @@ async def _coordinate(
     """Ask the transaction coordinator, waiting while it loads or finishes the transaction before."""
     deadline = time.monotonic() + TRANSACTION_SECONDS
     pause = 0.001
+    # A coordinator that was named just now may not know it yet. Later on, the same answer means that it has moved.
+    not_ready = COORDINATOR_NOT_READY if isinstance(request, InitProducerIdRequest) else COORDINATOR_NOT_READY[:2]
     while True:
         answer = await cluster.send(node, request)
-        if not {CONCURRENT_TRANSACTIONS, *COORDINATOR_NOT_READY[:2]} & set(codes(answer)):
+        if not {CONCURRENT_TRANSACTIONS, *not_ready} & set(codes(answer)):
             for code in codes(answer):
                 check(code, doing)
             return answer
