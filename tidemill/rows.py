@@ -117,8 +117,8 @@ class RowType:
 
 
 def to_column(name: str, values: list[Any], dtype: Any) -> pl.Series:
-    """Inside records Polars guesses types, and nulls what then does not fit. So they are built field by field."""
-    if isinstance(dtype, pl.Struct):
+    """Inside records Polars guesses types, and nulls what then does not fit. So most are built field by field."""
+    if isinstance(dtype, pl.Struct) and not all(each.dtype in _AS_IN_PYTHON for each in dtype.fields):
         parts = pl.DataFrame(
             to_column(each.name, [value.get(each.name) if value else None for value in values], each.dtype)
             for each in dtype.fields

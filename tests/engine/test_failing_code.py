@@ -1,5 +1,6 @@
 """Failing code stops the job with the record and the line, or with `on_code_error="reject"` costs one record."""
 
+import asyncio
 import inspect
 from datetime import datetime
 
@@ -27,6 +28,10 @@ def emit_then_fail(row):
 
 async def fail_later(row):
     return {"n": check(row["n"])}
+
+
+async def cancelled(row):
+    raise asyncio.CancelledError
 
 
 def line_of(marker):
@@ -118,6 +123,7 @@ def test_a_row_from_map_batches_has_no_record_and_is_rejected_as_json():
 @pytest.mark.parametrize(
     ("step", "function", "message"),
     [
+        ("map", cancelled, "the call ended with CancelledError"),
         ("map", lambda row: None, "gave None where a row was due"),
         ("map", lambda row: {"n": True}, "Expected `int | null`, got `bool`"),
         ("map", lambda row: {"n": object()}, "no column holds a"),

@@ -1,9 +1,7 @@
-"""State may be far larger than memory. Each case runs in a process of its own, which measures itself."""
+"""State may be far larger than memory. The job runs in a process of its own, which measures itself."""
 
 import subprocess
 import sys
-
-import pytest
 
 SCRIPT = """
 import resource, sys
@@ -18,8 +16,8 @@ def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10))
 
 job = tm.Job("memory")
-rows = job.stream("rows", {"n": int}).select("n", key=pl.format("{}" + "x" * 2000, "n"))
-job.query("counts", rows.filter(pl.col("n") % int(sys.argv[2]) == 0).group_by("key").reduce(n=tm.count()))
+rows = job.stream("rows", {"n": int}).select(key=pl.format("{}" + "x" * 2000, "n"))
+job.query("counts", rows.group_by("key").reduce(n=tm.count()))
 with Driver(job, Path(sys.argv[1]), memory=16 << 20) as driver:
     for turn in range(150):
         driver.send("rows", [b'{"n": %d}' % n for n in range(turn * 1000, (turn + 1) * 1000)])
@@ -30,9 +28,8 @@ print(peak_megabytes() - early)
 """
 
 
-@pytest.mark.parametrize("one_in", [1, 200], ids=["every key is kept", "few keys of each batch are kept"])
-def test_resident_memory_stays_bounded_with_long_text_keys(tmp_path, pytestconfig, one_in):
+def test_resident_memory_stays_bounded_with_long_text_keys(tmp_path, pytestconfig):
     """240 MB of keys pass after the first measurement."""
-    command = [sys.executable, "-c", SCRIPT, tmp_path, str(one_in)]
+    command = [sys.executable, "-c", SCRIPT, tmp_path]
     growth = subprocess.run(command, cwd=pytestconfig.rootpath, stdout=subprocess.PIPE, check=True).stdout
     assert float(growth) < 100

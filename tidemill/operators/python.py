@@ -36,8 +36,8 @@ def _as_dicts(rows: pl.DataFrame) -> Iterator[tuple[int, Iterator[dict[str, Any]
 
 
 def _unwrap(result: Any) -> Any:
-    if isinstance(result, BaseException):
-        raise result
+    if isinstance(result, BaseException):  # A cancelled call must not pass for the worker's own cancellation.
+        raise result if isinstance(result, CODE_ERRORS) else RuntimeError(f"the call ended with {result!r}")
     return result
 
 
