@@ -61,6 +61,20 @@ def map_dtype(dtype: Any, leaf: Callable[[Any], Any]) -> Any:
     return leaf(dtype)
 
 
+def spell(dtype: Any) -> str:
+    """A type's name in stored descriptions, which must not change when Polars's way of printing it does."""
+    if isinstance(dtype, pl.Struct):
+        parts = [f"{field.name}: {spell(field.dtype)}" for field in dtype.fields]
+    elif isinstance(dtype, pl.Enum):
+        parts = dtype.categories.to_list()
+    else:
+        details = (getattr(dtype, name, None) for name in ("size", "precision", "scale", "time_unit", "time_zone"))
+        parts = [spell(dtype.inner)] if isinstance(dtype, pl.List | pl.Array) else []
+        parts += (str(detail) for detail in details if detail is not None)
+    name: str = dtype.base_type().__name__
+    return f"{name}({', '.join(parts)})" if parts else name
+
+
 def _column(path: tuple[str, ...]) -> str:
     return f"The column {'.'.join(path)!r}" if path else "The schema"
 

@@ -86,7 +86,7 @@ class Cluster:
 
     def _engine(self, shards):
         sinks = {name: name for name in self.plan.own_queries}
-        return Engine(self.plan, inputs_of(self.plan, self._options), sinks, self._options, self._store, shards)
+        return Engine(self.plan, inputs_of(self.plan, self._options), sinks, self._options, self._store, shards, sinks)
 
     async def _read(self, engine, query):
         readers = Readers(self._store)

@@ -54,8 +54,7 @@ def test_every_shard_is_restored_with_no_new_input(deploy):
 
 def test_a_changelog_that_is_empty(kafka, deploy):
     job = deploy("count", shards=1)
-    run_to_the_end(job, [])
-    assert kafka.ends(job.changelog) == {0: 0}
+    kafka.create(job.changelog, 1, {"cleanup.policy": "compact"})
 
     assert_restores(job, [])
 

@@ -66,6 +66,20 @@ def test_a_sink_added_later_starts_with_the_whole_table(kafka, deploy):
     assert sorted(kafka.values(job.sink("counts")), key=lambda row: row["key"]) == counts_of(records)
 
 
+def test_a_deleted_sink_is_filled_again(kafka, deploy):
+    job = deploy("count", sinks=["counts"])
+    records = ids(0, 1000, keys=100)
+    kafka.spread(job.input, records)
+    worker = job.start()
+    worker.sync()
+    worker.stop()
+    kafka.delete(job.sink("counts"))
+
+    job.start().sync()
+
+    assert kafka.table(job.sink("counts"), "key") == counts_of(records)
+
+
 def rows_of_sizes(*sizes):
     """Their text is random, so that no compression gets them under a cap."""
     return [

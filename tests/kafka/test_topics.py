@@ -124,3 +124,27 @@ def test_new_and_empty_partitions_are_read_from_their_start(kafka, deploy):
         worker.stop()
     kafka.append(job.input, ids(20, 30), partition=1)
     assert_exactly_once(job, job.start(), ids(0, 30))
+
+
+def test_records_deleted_before_the_first_was_read_stop_the_job(kafka, deploy):
+    job = deploy("count", partitions=1)
+    worker = job.start()
+    worker.sync()
+    worker.stop()
+    kafka.spread(job.input, ids(0, 10))
+    kafka.delete_records(job.input, {0: 5})
+
+    assert "Offsets 0-4 of partition 0" in job.start().failure()
+
+
+def test_a_job_that_has_read_nothing_may_change_its_steps_and_its_topic(kafka, deploy):
+    job = deploy("count")
+    job.file.write_text(job.file.read_text().replace("tm.count()", "tm.count('id')"))
+    worker = job.start()
+    worker.sync()
+    worker.stop()
+    job.edit("count")
+    job.input += "-right"
+    kafka.create(job.input, 2)
+
+    assert_exactly_once(job, after_100_records(job), ids(0, 100))

@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager, suppress
 from tidemill.errors import SetupError
 
 STOP_SECONDS = 9
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 logger = logging.getLogger("tidemill")
 
@@ -25,6 +25,7 @@ def tune_memory() -> None:
         # glibc would map each fetch's buffer anew, and fault in every page of it.
         mallopt(_M_MMAP_THRESHOLD, 16 << 20)
         mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+        mallopt(_M_ARENA_MAX, 1)  # Or each thread would keep what it has freed to itself.
 
 
 def stop_on_signals(stop: Callable[[], None], with_parent: bool) -> None:

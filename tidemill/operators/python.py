@@ -12,6 +12,7 @@ import polars as pl
 from tidemill.batch import CARRIED, CODE_ERRORS, WEIGHT, Batch, isolate, no_origin
 from tidemill.operators.contract import Failure, Fallible, Show
 from tidemill.rows import RowType, detached, to_dicts
+from tidemill.schema import spell
 
 # Set by whoever runs operators, since they own no event loop: gives each awaitable's result or exception, in order.
 await_all: ContextVar[Callable[[Sequence[Awaitable[Any]]], list[Any]]] = ContextVar("await_all")
@@ -137,4 +138,4 @@ class MapBatches(Fallible):
 
 
 def _columns(schema: pl.Schema) -> str:
-    return ", ".join(f"{name}: {dtype}" for name, dtype in schema.items())
+    return ", ".join(f"{name}: {spell(dtype)}" for name, dtype in schema.items())

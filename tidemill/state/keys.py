@@ -49,6 +49,11 @@ class Shards:
         shards: NDArray[np.uint64] = hashes.to_numpy().astype(np.uint64) * np.uint64(self.count) >> np.uint64(32)
         return shards
 
+    def next_owned(self, start: int) -> int:
+        """The first hash from `start` on that an owned shard has, or else the end of all hashes."""
+        shard = min((each for each in self.owned if each >= start * self.count // HASHES), default=self.count)
+        return max(start, -(-shard * HASHES // self.count))
+
     def split(self, rows: pl.DataFrame) -> dict[int, pl.DataFrame]:
         """Cut rows in hash order into each shard's part."""
         cuts = np.searchsorted(self.of(rows[HASH]), np.arange(self.count + 1, dtype=np.uint64)).tolist()

@@ -12,6 +12,7 @@ from tidemill.batch import HASH
 Indices: TypeAlias = NDArray[np.intp]
 
 _GROWTH = 4  # Each run is at least this many times the next newer one, so there are few.
+_COPIED_ROWS = 50_000
 
 
 def find(run: pl.DataFrame, wanted: pl.DataFrame, among: Indices, keys: Sequence[str]) -> tuple[Indices, Indices]:
@@ -49,16 +50,17 @@ def push(run: pl.DataFrame, runs: Sequence[pl.DataFrame], keys: Sequence[str]) -
     """Put a run before others, merging while it is not much smaller than the next."""
     while runs and run.height * _GROWTH > runs[0].height:
         run, runs = merge([run, runs[0]], keys), runs[1:]
-    return (compact(run), *runs)
+    return (run, *runs)
 
 
 def compact(run: pl.DataFrame) -> pl.DataFrame:
-    """Copy text out of the buffers that it shares with the batches it came from, which would otherwise all be kept."""
-    if all(dtype.is_numeric() or dtype.is_temporal() for dtype in run.dtypes):
-        return run.rechunk()
-    shared = [column for column in run if not (column.dtype.is_numeric() or column.dtype.is_temporal())]
-    arrow = pl.DataFrame(shared).write_ipc_stream(None, compat_level=pl.CompatLevel.oldest())
-    return run.with_columns(pl.read_ipc_stream(arrow.getvalue()).get_columns()).rechunk()
+    """Copy text out of its buffers. Polars keeps a whole buffer alive for as long as one value points into it."""
+    shared = [name for name, dtype in run.schema.items() if not (dtype.is_numeric() or dtype.is_temporal())]
+    if shared and run.height:
+        parts = run[shared].iter_slices(_COPIED_ROWS)
+        arrows = (part.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue() for part in parts)
+        run = run.with_columns(pl.concat(map(pl.read_ipc_stream, arrows)).get_columns())
+    return run.rechunk()
 
 
 def between(run: pl.DataFrame, low: int, high: int) -> pl.DataFrame:

@@ -22,6 +22,8 @@ from tidemill.state.values import pack_rows, unpack_rows
 JOURNAL_COMMITS = 256  # A journal is long with this many commits,
 JOURNAL_REPEATS = 16  # or with each row this many times over.
 SLICE_ROWS = 100_000
+_FEWEST_ROWS = 1000
+_PACKED_ROWS = 10_000
 
 _COMMIT = "_commit"  # Which of this table's commits put the row, counted from its opening.
 
@@ -45,7 +47,8 @@ class Table:
         self._commit, self._written_through = 1, 0
         self._behind: _WriteBehind | None = None
         self._unjournaled: list[pl.DataFrame] = []
-        self._journal_rows = 0
+        self._journal_rows = self._replaced_rows = 0
+        self.is_spilling = False  # Whether memory, rather than the journal, is why rows are written behind.
 
         snapshot = store.snapshot()
         # While no row is in the store alone, a key that the runs lack is new.
@@ -66,11 +69,15 @@ class Table:
         for rows in self._unjournaled:
             self._journal(rows, writes)
         self._unjournaled.clear()
-        if self._behind is None and (self._journal_is_long() or self._unwritten_bytes(memory) > memory // 2):
+        size = self.size
+        was_spilling, self.is_spilling = self.is_spilling, size > memory // 2
+        if self._behind is None and (self._journal_is_long() or (self.is_spilling and self._mostly_unwritten(memory))):
             self._behind = _WriteBehind(self._commit, {shard: len(j.kept) for shard, j in self._journals.items()})
         self._commit += 1
         if self._behind:
-            self._write_behind(self._behind, max(SLICE_ROWS, 2 * put), writes)
+            # Slices are small beside the memory. Once steps are kept small for it, they also outpace what is put.
+            fitting = max(_FEWEST_ROWS, memory * self._height // max(1, 16 * size))
+            self._write_behind(self._behind, max(2 * put * was_spilling, min(SLICE_ROWS, fitting)), writes)
         if self.size > memory:
             self._evict(keep=0.75 * memory / self.size)
 
@@ -79,6 +86,10 @@ class Table:
         """The bytes of memory in use. Polars leaves out the 16 that each text value's view takes."""
         views = 16 * sum(dtype in (pl.String, pl.Binary) for dtype in self.schema.values())
         return sum(int(run.estimated_size()) + views * run.height for run in self.runs)
+
+    @property
+    def _height(self) -> int:
+        return sum(map(len, self.runs))
 
     def lookup(self, view: Sequence[pl.DataFrame], keys: pl.DataFrame) -> Batch:
         """The live rows of distinct hashed keys, each with its key's slot, given the runs of some commit."""
@@ -103,7 +114,8 @@ class Table:
     def scan(self, view: Sequence[pl.DataFrame], snapshot: Snapshot) -> Iterator[Batch]:
         """Every live row, in no order, given the runs and the snapshot of one commit."""
         for newer in range(len(view)):
-            yield self._not_in(view[:newer], view[newer]).filter(weight != 0).select(self.schema.names())
+            for rows in view[newer].iter_slices(SLICE_ROWS):
+                yield self._not_in(view[:newer], rows).filter(weight != 0).select(self.schema.names())
         if self._all_resident:
             return
         values = (value for shard in self._journals for _, value in snapshot.scan(self._prefixes[shard]))
@@ -119,7 +131,11 @@ class Table:
     def _push(self, rows: Batch) -> None:
         if rows.height:
             run = rows.select(*self.schema, HASH, pl.lit(self._commit, pl.UInt32).alias(_COMMIT))
-            self.runs = runs.push(run, self.runs, self.keys)
+            given = self._height + run.height
+            self.runs = runs.push(runs.compact(run), self.runs, self.keys)
+            self._replaced_rows += given - self._height
+            if self._replaced_rows > self._height:  # Their text is still in the buffers.
+                self.runs, self._replaced_rows = tuple(map(runs.compact, self.runs)), 0
 
     def _journal(self, rows: Batch, writes: Writes) -> None:
         self._journal_rows += rows.height
@@ -150,23 +166,25 @@ class Table:
     def _journal_is_long(self) -> bool:
         if any(len(journal.kept) >= JOURNAL_COMMITS for journal in self._journals.values()):
             return True
-        return self._journal_rows > max(SLICE_ROWS, JOURNAL_REPEATS * sum(run.height for run in self.runs))
+        return self._journal_rows > max(SLICE_ROWS, JOURNAL_REPEATS * self._height)
 
-    def _unwritten_bytes(self, memory: int) -> float:
-        size = self.size
-        if size <= memory // 2:  # Then the exact figure does not matter, and counting touches every row.
-            return 0
-        unwritten = sum((run[_COMMIT] > self._written_through).sum() for run in self.runs)
-        return size * float(unwritten) / sum(run.height for run in self.runs)
+    def _mostly_unwritten(self, memory: int) -> bool:
+        return self.size * self._unwritten_rows() > memory // 2 * self._height
+
+    def _unwritten_rows(self) -> int:
+        return sum(int((run[_COMMIT] > self._written_through).sum()) for run in self.runs)
 
     def _write_behind(self, behind: _WriteBehind, limit: int, writes: Writes) -> None:
-        unwritten = [run.filter(pl.col(_COMMIT) > self._written_through) for run in self.runs]
-        density = max(1, sum(run.height for run in unwritten)) * self._shards.count // len(self._journals)
-        end = min(HASHES, behind.next_hash + max(1, HASHES * limit // density))
-        if unwritten:
-            self._write_rows(
-                runs.merge([runs.between(run, behind.next_hash, end) for run in unwritten], self.keys), writes
-            )
+        """Hashes are even within the shards that this worker owns, so about `limit` rows are so many hashes wide."""
+        width = HASHES * limit * len(self._journals) // (self._shards.count * max(1, self._unwritten_rows()))
+        start = self._shards.next_owned(behind.next_hash)
+        end = min(HASHES, start + max(1, width))
+        if self.runs and start < end:
+            unwritten = [
+                runs.between(run, start, end).filter(pl.col(_COMMIT) > self._written_through) for run in self.runs
+            ]
+            for rows in runs.merge(unwritten, self.keys).iter_slices(_PACKED_ROWS):
+                self._write_rows(rows, writes)
         behind.next_hash = end
         if end == HASHES:
             for shard, blobs in behind.blobs.items():
@@ -195,6 +213,7 @@ class Table:
         """A delete that the store has need not hide anything, unless an older run still has the row."""
         if self.runs:
             oldest = self.runs[-1].filter((weight != 0) | (pl.col(_COMMIT) > self._written_through))
+            self._replaced_rows += self.runs[-1].height - oldest.height
             self.runs = (*self.runs[:-1], oldest.rechunk()) if oldest.height else self.runs[:-1]
 
     def _evict(self, keep: float) -> None:
@@ -202,6 +221,6 @@ class Table:
         commits = np.concatenate([run[_COMMIT].to_numpy() for run in self.runs])
         through = min(self._written_through, int(np.quantile(commits, 1 - keep)))
         if through >= commits.min():
-            kept = (run.filter(pl.col(_COMMIT) > through) for run in self.runs)
-            self.runs = tuple(runs.compact(run) for run in kept if run.height)
+            kept = ((run, run.filter(pl.col(_COMMIT) > through)) for run in self.runs)
+            self.runs = tuple(run if len(left) == len(run) else runs.compact(left) for run, left in kept if len(left))
             self._all_resident = False

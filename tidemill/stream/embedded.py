@@ -39,6 +39,7 @@ class EmbeddedLog:
         self.shards = Shards(count, frozenset(range(count)))
         self.positions = Positions(store, self.shards)
         self.incarnation = identity(store)
+        self.topic_ids: dict[str, str] = {}
         self.arrived = asyncio.Event()
         self.caught_up = False
         self._inputs = inputs

@@ -50,9 +50,10 @@ class Engine:
         options: Options,
         store: Store,
         shards: Shards,
+        topic_ids: Mapping[str, str],
     ) -> None:
         self._plan, self._sinks, self._memory, self._store, self.shards = plan, sinks, options.memory, store, shards
-        self._manifest = Manifest(plan, sinks, store, shards)
+        self._manifest = Manifest(plan, {name: topic_ids[topic] for name, topic in sinks.items()}, store, shards)
         self._nodes = {name: node for node, name in self._manifest.table_names.items()}
         self.tables = {}
         for node, operator in plan.tables.items():
@@ -78,7 +79,9 @@ class Engine:
     @property
     def is_full(self) -> bool:
         """Whether the step holds as much as it should. Finishing it takes several times that."""
-        return self._dataflow.results.size > self._memory // 16
+        # Rows that are written behind pass through Python objects, which take several times more again.
+        spilling = any(table.is_spilling for table in self.tables.values())
+        return self._dataflow.results.size > self._memory // (64 if spilling else 16)
 
     def take(self, arrivals: Arrivals) -> None:
         for table, partials in map(shuffle.unpack, arrivals.envelopes):
@@ -109,8 +112,9 @@ class Engine:
         for table in self.tables.values():
             others = sum(other.size for other in self.tables.values() if other is not table)
             table.flush(step.writes, max(budget // len(self.tables), budget - others))
+        if tally.read.total() or step.writes.shards or self.has_work:  # Until then, the job may still change freely.
+            self._manifest.write(step.writes)
         positions.write(step.writes)
-        self._manifest.write(step.writes)
         self._note_shards(step)
         self.has_work = False
         return step, tally

@@ -42,6 +42,7 @@ class KafkaTerm:
         self._cluster, self._producer, self._group, self._lease = cluster, producer, group, lease
         self._changelog, self._arrived = changelog, arrived
         self._topics = dict(cluster.topics)  # As this term found them.
+        self.topic_ids = {name: topic.id for name, topic in self._topics.items()}
         self._feeds: dict[str, Feed] = {}
         self._committed: dict[Partition, int] = {}
         self._sink_ends: dict[Partition, int] = {}
@@ -151,7 +152,11 @@ class KafkaTerm:
 
     async def _resume(self, source: str, topic: str) -> dict[Partition, int]:
         """Where each of this worker's partitions goes on, unless that would skip or repeat records."""
-        stored = self.positions.stored(source)
+        stored = {
+            number: kept
+            for number, kept in self.positions.stored(source).items()
+            if kept["id"] == self._topics[topic].id or "unread" not in kept  # A topic that gave nothing binds nothing.
+        }
         owned = [
             each
             for each in self._cluster.partitions(topic)
@@ -169,7 +174,9 @@ class KafkaTerm:
         for each in owned:
             positions[each] = offset = stored[each.number]["offset"] if each.number in stored else starts[each]
             if each.number not in stored:
-                self.positions.begin(source, each.number, self._position(each, offset))
+                # Where a partition starts is kept too, or its first records could be deleted unnoticed.
+                start = self._position(each, offset) | {"unread": True}
+                self.positions.advance(source, each.number, start, can_wait=source == INBOX or starts != ends)
             elif not starts[each] <= offset <= ends[each]:
                 first, last = (offset, starts[each] - 1) if offset < starts[each] else (ends[each], offset - 1)
                 fate = (

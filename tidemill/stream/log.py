@@ -44,6 +44,7 @@ class Term(Protocol):
     shards: Shards
     positions: Positions
     generation: int
+    topic_ids: dict[str, str]
     incarnation: str  # Changes when the job is reset.
 
     @property

@@ -11,6 +11,7 @@ import polars as pl
 
 from tidemill.errors import StateError
 from tidemill.operators.contract import Show
+from tidemill.schema import spell
 from tidemill.state.keys import Shards
 from tidemill.state.store import FORMAT, Store, Writes, require_format
 from tidemill.stream.node import Node, columns_in_use, upstream
@@ -28,6 +29,7 @@ class Manifest:
     """A table keeps the name that it was first given, whichever queries go."""
 
     def __init__(self, plan: Plan, sinks: Mapping[str, str], store: Store, shards: Shards) -> None:
+        """`sinks` has each query's topic by its id, so that one which was deleted and made again counts as new."""
         self._plan = plan
         self._queries = {name: _describe(query) for name, query in plan.own_queries.items()}
         stored = {shard: store.notes(shard, "job").get("manifest") for shard in shards.owned}
@@ -54,7 +56,6 @@ class Manifest:
         self._outdated = [shard for shard, kept in stored.items() if kept != self._current]
 
     def write(self, writes: Writes) -> None:
-        """With the first commit, so that a job which never commits leaves nothing to reset."""
         for shard in self._outdated:
             writes.note(shard, "job", "manifest", self._current)
         self._outdated.clear()
@@ -106,7 +107,7 @@ def _lines(query: Query, show: Show) -> list[str]:
     for index, node in enumerate(nodes):
         inputs = [nodes.index(each) + 1 for each in node.inputs]
         of = f" of steps {inputs}" if inputs not in ([], [index]) else ""
-        columns = ", ".join(f"{name}: {node.schema[name]}" for name in sorted(in_use[node]))
+        columns = ", ".join(f"{name}: {spell(node.schema[name])}" for name in sorted(in_use[node]))
         lines.append(f"{node.operator.describe(show)}{of} -> {columns}")
     return lines
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import polars as pl
 
-from tidemill.batch import CARRIED, HASH, ID, ORIGIN, SLOT, WEIGHT
+from tidemill.batch import CARRIED, HASH, ORIGIN, SLOT, WEIGHT
 from tidemill.operators.contract import Operator, Show
 from tidemill.schema import RECORD
 
 RESERVED = frozenset(
-    {*CARRIED, HASH, SLOT, ID, RECORD, "", "*", "_commit", "_copy", "_gave", "_had", "_keep", "_rows", "_sort"}
+    {*CARRIED, HASH, SLOT, RECORD, "", "*", "_commit", "_copy", "_gave", "_had", "_keep", "_rows", "_sort"}
 )
 
 

@@ -40,6 +40,8 @@ class Query:
 def plan_query(name: str, node: Node, key: Sequence[str] | None, sink: str | None, history: float | None) -> Query:
     """A table is served from the operator that made it where it can be, so serving writes nothing more."""
     columns = tuple(node.schema)
+    if ID in columns and key is None and node.key is None:
+        raise PlanError(f"Rows without a key are given an {ID!r} of their own. Add key={ID!r}, or rename that column.")
     if key is not None and (node.key is None or tuple(key) != node.key):
         node = Node(HoldByKey(tuple(key), columns, node.retracts, name), (node,), node.schema, tuple(key), True)
     elif node.retracts and node.key is None:

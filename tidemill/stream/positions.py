@@ -25,14 +25,10 @@ class Positions:
         notes = (self._store.notes(shard, f"positions/{source}") for shard in self._shards.owned)
         return {int(partition): position for each in notes for partition, position in each.items()}
 
-    def begin(self, source: str, partition: int, position: Mapping[str, Any]) -> None:
-        """Where a new partition starts. That is worth keeping, but not a commit of its own."""
+    def advance(self, source: str, partition: int, position: Mapping[str, Any], can_wait: bool = False) -> None:
+        """An empty position forgets the partition. One that `can_wait` is not worth a commit of its own."""
         self._unwritten[source, partition] = position
-
-    def advance(self, source: str, partition: int, position: Mapping[str, Any]) -> None:
-        """An empty position forgets the partition."""
-        self._unwritten[source, partition] = position
-        self.moved = True
+        self.moved |= not can_wait
 
     def write(self, writes: Writes) -> None:
         for (source, partition), position in self._unwritten.items():

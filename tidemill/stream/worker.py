@@ -117,13 +117,14 @@ class Worker:
                     logger.warning("%s; recovering.", fault)
                 self._withdraw(str(fault))
                 self.recoveries += 1
+                self._reading_seconds /= 4  # A step that was too much for a slow link must not come back as large.
                 pause = 0.05 if self.commits > commits else min(_LONGEST_PAUSE, 0.05 + pause * 1.5)
                 await asyncio.sleep(0 if self._stopping else pause)
 
     async def _run_term(self, term: Term) -> None:
         try:
             engine = await self._compute(
-                Engine, self.plan, self.inputs, self._sinks, self._options, self._store, term.shards
+                Engine, self.plan, self.inputs, self._sinks, self._options, self._store, term.shards, term.topic_ids
             )
             if engine.has_work:
                 await self._step(term, engine)
@@ -158,7 +159,7 @@ class Worker:
                 future.set_result(None)
         if under_backlog:  # Finishing takes its share of the time too.
             share = self._reading_seconds / (time.monotonic() - self._step_began)
-            self._reading_seconds = LONGEST_STEP * max(0.25, share)
+            self._reading_seconds = min(LONGEST_STEP * max(0.25, share), 2 * self._reading_seconds + 0.01)
 
     async def _read(self, term: Term, engine: Engine) -> bool:
         """Take input until caught up or full, or else return True when the time is up."""
