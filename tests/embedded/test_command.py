@@ -1,11 +1,12 @@
 """The command as a newcomer meets it, mistakes included."""
 
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.embedded.conftest import rows_of, tidemill, write_job
+from tests.embedded.conftest import COMMAND, rows_of, tidemill, write_job
 
 TOTALS = """
 orders = job.stream("orders", {"city": str, "n": int})
@@ -125,3 +126,28 @@ def test_reset_asks_and_waits_for_the_job_to_stop(job, serve):
     service.stop()
     assert tidemill("reset", job, stdin=b"y\n").returncode == 0
     assert service.start().rows("totals") == []
+
+
+def test_send_passes_on_what_trickles_from_a_pipe(job, serve):
+    service = serve(job)
+    with subprocess.Popen([*COMMAND, "send", "orders", "-", "--url", service.url], stdin=subprocess.PIPE) as sender:
+        sender.stdin.write(b'{"city": "Oslo", "n": 1}\n{"city": "Ro')
+        sender.stdin.flush()
+        while not (rows := service.rows("totals")):
+            assert sender.poll() is None
+        sender.communicate(b'me", "n": 2}')
+    assert rows == [{"city": "Oslo", "n": 1}]
+    assert len(service.rows("totals")) == 2
+
+
+def test_a_glob_gives_its_files_format_and_a_variable_may_hold_spaces(job):
+    Path("my files").mkdir()
+    Path("my files/a.csv").write_text("city,n\nOslo,1\n")
+    done = tidemill("run", job, "--once", "--print", "totals", env={"TIDEMILL_SOURCE": "orders=my files/*"})
+    assert rows_of(done) == [{"city": "Oslo", "n": 1}]
+
+
+def test_a_field_that_no_record_has_is_pointed_out(job):
+    done = tidemill("run", job, "--once", "--source", "orders=-", stdin=b'{"City": "Oslo", "n": 1}\n' * 100)
+    assert "No record of 'orders' so far has the field 'city'" in done.stderr
+    assert "'n'" not in done.stderr

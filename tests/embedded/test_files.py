@@ -134,3 +134,38 @@ def test_a_file_that_leaves_the_source_is_not_read_and_resumes_when_it_returns(j
     append("january.log", b"c\n")
     assert run("february.log") == once("a", "b")
     assert run("january.log") == once("a", "b", "c")
+
+
+def test_new_files_count_even_if_they_get_the_inode_and_the_content_of_a_deleted_one(job, serve):
+    Path("spool").mkdir()
+    service = serve(job, "--source", "log=spool")
+    for number in (1, 10, 11, 12):
+        append(f"spool/batch-{number}", b"click\n")
+        counted = counts(service)
+        Path(f"spool/batch-{number}").unlink()
+    assert counted == {"click": 4}
+
+
+def test_a_file_that_is_saved_with_another_middle_is_read_again_with_a_warning(job, serve):
+    padding = b"x" * 4000 + b"\n"
+    append("app.log", padding + b"old\n" + padding)
+    service = serve(job, "--source", "log=app.log")
+    assert "old" in counts(service)
+    Path("saved").write_bytes(padding + b"new\n" + padding)
+    Path("saved").replace("app.log")
+    assert "new" in counts(service)
+    assert len(service.rows("_rejected")) == 1
+
+
+def test_a_slow_function_commits_its_backlog_in_parts(serve):
+    job = write_job("""
+        import time
+        def slow(row):
+            time.sleep(0.01)
+            return row
+        job.query("total", job.stream("log", format="text").map(slow, {"line": str}).reduce(n=tm.count()))
+    """)
+    append("app.log", b"some line of a log\n" * 100_000)
+    service = serve(job, "--source", "log=app.log")
+    assert 0 < service.request("/v1/queries/total")[1]["rows"][0]["n"] < 100_000
+    assert service.stop() == 0

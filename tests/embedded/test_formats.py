@@ -10,7 +10,7 @@ import msgpack
 import pytest
 
 import tidemill as tm
-from tidemill.connectors import files
+from tidemill.connectors import cursor
 
 SCHEMA = {"id": int, "full_name": str, "amount": float, "day": date}
 ROWS = [(1, "Ann", 1.5, date(2024, 3, 1)), (2, 'Bo, "B"', None, date(2024, 12, 31))]
@@ -68,7 +68,7 @@ def test_a_bad_csv_row_costs_only_itself(row, cause):
 
 @pytest.mark.parametrize("block", [7, 64, 1 << 20])
 def test_quoted_cells_survive_any_cut(block, monkeypatch):
-    monkeypatch.setattr(files, "BLOCK", block)
+    monkeypatch.setattr(cursor, "BLOCK", block)
     rng = random.Random(block)
     rows = [(n, "".join(rng.choices('ab,"\n\r é\0', k=rng.randint(1, 8)))) for n in range(60)]
     text = io.StringIO()
@@ -129,7 +129,7 @@ def test_text_keeps_blank_lines_and_rejects_other_encodings():
 
 @pytest.mark.parametrize("block", [5, 1 << 20])
 def test_msgpack_file(block, monkeypatch):
-    monkeypatch.setattr(files, "BLOCK", block)
+    monkeypatch.setattr(cursor, "BLOCK", block)
     records = [msgpack.packb(each) for each in ({"n": 1, "b": b"\n\xff"}, {"n": "two"}, {"n": 3}, {"n": 4})]
     rows, rejected = read("a.msgpack", b"".join(records)[:-1], {"n": int, "b": bytes})
     assert rows == [(1, b"\n\xff"), (3, None)]

@@ -3,6 +3,7 @@
 import base64
 import json
 import signal
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -125,3 +126,16 @@ def test_a_token_guards_all_but_health_and_metrics(serve):
     for path, body in [("/v1/queries/totals", None), ("/v1/sync", b""), ("/v1/part", b""), ("/v1/sources/events", b"")]:
         assert service.request(path, body, Authorization="Bearer wrong")[0] == 401
     assert service.request("/v1/queries/totals", Authorization="Bearer secret")[0] == 200
+
+
+@pytest.mark.parametrize("query", ["totals", "events"])
+def test_pages_of_rows_on_disk_add_up_to_the_whole(serve, query):
+    keys = [f"{number * 7919 % 200_000:06}" for number in range(200_000)]
+    Path("events.jsonl").write_text("".join(f'{{"key": "{key}", "n": 1}}\n' for key in keys))
+    service = serve(write_job(JOB), "--source", "events=events.jsonl", "--memory", "16MB", "--shards", "2")
+    service.rows("all")
+    path, read = f"/v1/queries/{query}?limit=15000", []
+    while path:
+        page = service.request(path)[1]
+        read, path = read + [row["key"] for row in page["rows"]], page["next"]
+    assert read == (sorted(keys) if query == "totals" else keys)

@@ -10,7 +10,7 @@ import tidemill as tm
 from tests.engine.driver import Driver
 from tidemill.batch import ID
 from tidemill.state.history import History, Retention
-from tidemill.state.keys import Shards
+from tidemill.state.keys import KeyRange, Shards
 from tidemill.state.store import MAX_VALUE, Writes
 from tidemill.stream import engine, readers
 
@@ -27,7 +27,7 @@ def commit(store, history, now, *values):
 
 
 def served(store, history, now):
-    return [value for rows in history.scan(store.snapshot(), now) for value in rows["value"]]
+    return [value for rows in history.scan(store.snapshot(), now, KeyRange()) for value in rows["value"]]
 
 
 def test_rows_expire_for_readers_at_once_and_leave_the_store_with_the_next_commit(store):
@@ -53,7 +53,14 @@ def test_the_oldest_rows_go_when_there_are_too_many_but_never_the_last_commit(st
 def test_ids_sort_in_order_of_commit_even_if_the_clock_goes_back(store):
     for now, value in [(2000, 1), (1000, 2), (3000, 3)]:
         commit(store, history := History(store, "h", SHARDS, Retention(math.inf, math.inf)), now, value, -value)
-    assert pl.concat(history.scan(store.snapshot(), 3000)).sort(ID)["value"].to_list() == [1, -1, 2, -2, 3, -3]
+    assert pl.concat(history.scan(store.snapshot(), 3000, KeyRange())).sort(ID)["value"].to_list() == [
+        1,
+        -1,
+        2,
+        -2,
+        3,
+        -3,
+    ]
 
 
 def test_trimmed_keys_are_used_again(store):

@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 from tests.engine.samples import SAMPLES, with_null
 from tidemill.batch import HASH, SLOT, WEIGHT
 from tidemill.state import keys, table
-from tidemill.state.keys import Shards, encode_keys
+from tidemill.state.keys import KeyRange, Shards, encode_keys
 from tidemill.state.store import MAX_VALUE, Writes, prefix
 from tidemill.state.table import Table
 
@@ -35,7 +35,7 @@ def commit(store, rows, memory):
 
 
 def scanned(store, rows):
-    return pl.concat([pl.DataFrame(schema=rows.schema), *rows.scan(rows.runs, store.snapshot())])
+    return pl.concat([pl.DataFrame(schema=rows.schema), *rows.scan(rows.runs, store.snapshot(), KeyRange())])
 
 
 def entries(store, space):
@@ -133,7 +133,7 @@ def test_a_reader_keeps_the_view_of_its_commit(store):
     rows = opened(store)
     rows.put(batch_of(["a", "b"]))
     commit(store, rows, 0)
-    view = rows.scan(rows.runs, store.snapshot())
+    view = rows.scan(rows.runs, store.snapshot(), KeyRange())
     rows.put(batch_of(["a", "c"], weight=5))
     commit(store, rows, 0)
     assert sorted(pl.concat(view).rows()) == [("a", "v", 1), ("b", "v", 1)]

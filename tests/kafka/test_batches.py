@@ -66,3 +66,16 @@ def test_only_the_aborted_transaction_of_a_producer_is_dropped():
 
 def test_the_position_passes_an_empty_control_batch_at_the_end():
     assert walked(0, batch(0, [0]) + batch(9, [], producer=7, control=True), aborted=[(7, 1)]) == ([0], 10)
+
+
+@pytest.mark.parametrize("count", range(1, 9))
+def test_any_split_gives_each_record_once(count):
+    data = batch(0, range(4)) + batch(4, [0, 3, 7]) + batch(20, range(5))
+    rest, parts = walk(PARTITION, 2, memoryview(data), ()), []
+    while rest.count > count:
+        head, rest = rest.split(count)
+        assert head.start < head.end == rest.start
+        parts.append(head)
+
+    for offsets in (lambda part: part.offsets(), lambda part: [int(record.value) for record in part.records()]):
+        assert [offset for part in [*parts, rest] for offset in offsets(part)] == [2, 3, 4, 7, 11, 20, 21, 22, 23, 24]

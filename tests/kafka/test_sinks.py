@@ -80,6 +80,23 @@ def test_a_deleted_sink_is_filled_again(kafka, deploy):
     assert kafka.table(job.sink("counts"), "key") == counts_of(records)
 
 
+def test_a_sink_that_missed_deletes_is_refused_until_its_topic_is_deleted(kafka, deploy):
+    job = deploy("chain")
+    for sinks in (["sizes"], []):
+        job.sinks = sinks
+        kafka.spread(job.input, ids(0, 1))
+        worker = job.start()
+        worker.sync()
+        worker.stop()
+    job.sinks = ["sizes"]
+
+    assert "ran without the sink of 'sizes'" in job.start().failure()
+
+    kafka.delete(job.sink("sizes"))
+    job.start().sync()
+    assert kafka.table(job.sink("sizes"), "n") == [{"n": 2, "keys": 1}]
+
+
 def rows_of_sizes(*sizes):
     """Their text is random, so that no compression gets them under a cap."""
     return [

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, TypeVar
 
 import click
 import uvloop
+from click.core import ParameterSource
 
 from tidemill.cli import running
 from tidemill.cli.loading import load_job
@@ -33,6 +34,11 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Command]:
     return click.option(flag, *names, envvar=f"TIDEMILL_{flag[2:].upper()}", **settings)
+
+
+class _Pairs(click.types.StringParamType):
+    def split_envvar_value(self, rv: str) -> Sequence[str]:
+        return re.split(r"\s+(?=[\w.-]+=)", rv.strip())  # A path may have spaces.
 
 
 def _pairs(context: click.Context, parameter: click.Parameter, given: Sequence[str]) -> dict[str, str]:
@@ -63,6 +69,7 @@ source_option = option(
     "sources",
     metavar="NAME=LOCATION",
     multiple=True,
+    type=_Pairs(),
     callback=_pairs,
     help="A file, folder, glob, - or kafka:TOPIC.",
 )
@@ -85,6 +92,7 @@ def tidemill() -> None:
     "sinks",
     metavar="QUERY=kafka:TOPIC",
     multiple=True,
+    type=_Pairs(),
     callback=_pairs,
     help="Write a query's changes to a topic.",
 )
@@ -144,6 +152,7 @@ def run(job: str, listen: str | None, workers: int, token: str | None, advertise
 @url_option
 @token_option
 @option("--kafka", metavar="HOST:PORT", help="Write straight to the topic SOURCE, which is created if need be.")
+@source_option
 @option("--job", help="With --kafka: the job whose source this is, to put the records in its format.")
 @option(
     "--partitions",
@@ -154,7 +163,14 @@ def run(job: str, listen: str | None, workers: int, token: str | None, advertise
     help="Of a new topic.",
 )
 def send(
-    source: str, file: BinaryIO, url: str, token: str | None, kafka: str | None, job: str | None, partitions: int
+    source: str,
+    file: BinaryIO,
+    url: str,
+    token: str | None,
+    kafka: str | None,
+    job: str | None,
+    partitions: int,
+    sources: dict[str, str],
 ) -> None:
     """Add the records in FILE, or - for standard input, to a source."""
 
@@ -162,16 +178,18 @@ def send(
         async with Connection(url, token) as connection:
             return await send_to_job(connection, source, file)
 
-    asked_for_url = click.get_current_context().get_parameter_source("url") == click.core.ParameterSource.COMMANDLINE
-    if kafka and not asked_for_url:
-        inputs = inputs_of(_load(job).plan(), Options(kafka=kafka)) if job else {}
+    # The more deliberate of the two wins: the command line, then a variable, then the default.
+    context = click.get_current_context()
+    rank = [ParameterSource.COMMANDLINE, ParameterSource.ENVIRONMENT, ParameterSource.DEFAULT, None]
+    if kafka and rank.index(context.get_parameter_source("kafka")) < rank.index(context.get_parameter_source("url")):
+        inputs = inputs_of(_load(job).plan(), Options(kafka=kafka, sources=sources)) if job else {}
         if job and source not in inputs:
             raise SetupError(f"The job has no source {source!r}. It has: {', '.join(inputs)}.")
-        topic = inputs[source].location if job else source
-        sent = uvloop.run(send_to_topic(kafka, topic, file, inputs.get(source), partitions))
+        topic = inputs[source].location if job else sources.get(source, source).removeprefix("kafka:")
+        sent, is_new = uvloop.run(send_to_topic(kafka, topic, file, inputs.get(source), partitions))
+        click.echo(f"Sent {counted(sent, 'record')} to the {'new ' * is_new}topic {topic!r}.", err=True)
     else:
-        sent = uvloop.run(to_job())
-    click.echo(f"Sent {counted(sent, 'record')}.", err=True)
+        click.echo(f"Sent {counted(uvloop.run(to_job()), 'record')}.", err=True)
 
 
 @tidemill.command(context_settings={"ignore_unknown_options": True})  # A key may be a negative number.

@@ -1,18 +1,23 @@
 """`tidemill send`: a file's records go to a running job, or straight into a topic, a block at a time."""
 
+import os
+import select
+import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import aclosing
 from typing import Any, BinaryIO
 
 from tidemill.client import Connection
-from tidemill.connectors.cursor import BLOCK, Cursor
+from tidemill.connectors.cursor import Cursor
 from tidemill.connectors.formats import FORMATS, MEDIA_TYPES, Csv, Format, Text, format_of
 from tidemill.errors import SetupError, TidemillError, Unavailable
 from tidemill.stream.options import Input
 from tidemill.stream.posts import Posts, format_sent
 
 NEW_TOPIC_PARTITIONS = 4
+_PART_BYTES = 8 << 20
+_PART_SECONDS = 0.2
 
 
 async def send_to_job(connection: Connection, source: str, file: BinaryIO) -> int:
@@ -35,8 +40,10 @@ async def send_to_job(connection: Connection, source: str, file: BinaryIO) -> in
     return await _send_blocks(file, post)
 
 
-async def send_to_topic(servers: str, topic: str, file: BinaryIO, input: Input | None, partitions: int) -> int:
-    """With the source that reads the topic, records are checked and put in its format."""
+async def send_to_topic(
+    servers: str, topic: str, file: BinaryIO, input: Input | None, partitions: int
+) -> tuple[int, bool]:
+    """Also tell if the topic is new. With the source that reads it, records are checked and put in its format."""
     from tidemill.connectors.kafka.cluster import Cluster
     from tidemill.connectors.kafka.sender import Sender
 
@@ -58,8 +65,9 @@ async def send_to_topic(servers: str, topic: str, file: BinaryIO, input: Input |
             Cluster(servers) as cluster,
             aclosing(Sender(servers, f"tidemill.send.{uuid.uuid4().hex}")) as sender,
         ):
+            is_new = not await cluster.describe([topic])
             await cluster.create(topic, partitions, None, {})
-            return await _send_blocks(file, write)
+            return await _send_blocks(file, write), is_new
     except Unavailable as fault:
         raise SetupError(f"{fault}. Check --kafka, and that the broker is running.") from None
 
@@ -79,6 +87,13 @@ async def _send_blocks(file: BinaryIO, send: Callable[[bytes, bool], Awaitable[i
 
 
 def _blocks(file: BinaryIO) -> Iterator[tuple[bytes, bool]]:
-    while len(block := file.read(4 * BLOCK)) == 4 * BLOCK:
-        yield block, False
-    yield block, True
+    """What trickles from a pipe is sent soon, rather than when a part is full."""
+    while block := bytearray(os.read(file.fileno(), _PART_BYTES)):
+        due = time.monotonic() + _PART_SECONDS
+        while len(block) < _PART_BYTES and select.select([file], [], [], max(0, due - time.monotonic()))[0]:
+            if not (more := os.read(file.fileno(), _PART_BYTES - len(block))):
+                yield bytes(block), True
+                return
+            block += more
+        yield bytes(block), False
+    yield b"", True

@@ -10,6 +10,7 @@ from tidemill.connectors.records import MAX_RECORD
 from tidemill.errors import DataError
 
 BLOCK = 2 << 20
+_LEAST_BLOCK = 512
 
 _NOT_TEXT = {
     codecs.BOM_UTF16_LE: "is UTF-16 or UTF-32. Save it as UTF-8",
@@ -29,6 +30,10 @@ class Cursor:
     header: bytes | None = None
     unfinished: bool = False  # Whether the last record was taken before its line had ended.
     rest: bytes = field(default=b"", repr=False)
+
+    def bytes_for(self, records: int) -> int:
+        """About what so many records take, going by those so far."""
+        return min(BLOCK, max(_LEAST_BLOCK, records * self.offset // max(1, self.lines)))
 
     def take(self, block: bytes, final: bool) -> dict[str, Any]:
         """The records that `block` completes, as arguments for `Records`. Offsets are line numbers, from 1."""

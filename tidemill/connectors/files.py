@@ -1,58 +1,23 @@
 """A file, a folder or a glob as a source. Each file is a partition.
 
-A file is known by what has been read of it, not by its name alone. So one that is renamed is finished under its new
-name, and one that is cut or replaced is read from its start.
+One that is renamed is finished under its new name, and one that is cut or replaced is read from its start.
 """
 
 import glob
 import os
-import stat
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from hashlib import blake2b
-from typing import Any, BinaryIO
+from contextlib import suppress
+from typing import Any
 
-from tidemill.connectors.cursor import BLOCK, Cursor
+from tidemill.connectors.cursor import Cursor
 from tidemill.connectors.formats import Format
+from tidemill.connectors.known_file import KnownFile, Status, opened, status_of
 from tidemill.connectors.readers import now
 from tidemill.connectors.records import Records
 from tidemill.errors import SetupError
 
 REMEMBERED = 10_000  # Files that have gone are known again if they come back, up to so many.
-_SAMPLE = 1024
-
-
-@dataclass(eq=False)
-class _File:
-    number: int
-    path: str
-    inode: int
-    cursor: Cursor
-    digest: bytes = b""  # Of the start and the end of what was read.
-    size: int = 0
-    seen: tuple[int, int] | None = None  # Its size and time of change when it was last read to its end.
-    rotated: bool = False  # Renamed out of the location, where its writer may still add to it.
-    missing: bool = False
-
-    def position(self) -> dict[str, Any]:
-        cursor = self.cursor
-        kept = {
-            "offset": cursor.offset,
-            "lines": cursor.lines,
-            "header": cursor.header,
-            "unfinished": cursor.unfinished,
-        }
-        return {
-            "path": os.fsencode(self.path),
-            "inode": self.inode,
-            "rotated": self.rotated,
-            "digest": self.digest,
-            "cursor": kept,
-        }
-
-    def continues_in(self, stream: BinaryIO) -> bool:
-        return not self.cursor.offset or _digest(stream, self.cursor.offset) == self.digest
 
 
 def matching_files(location: str) -> list[str]:
@@ -70,10 +35,11 @@ class Files:
         """With `to_end`, a last line counts even if it has no line break; otherwise it may be half written."""
         self._source, self._location, self._to_end = source, location, to_end
         self._format, self._columns = format, columns
-        self._files: list[_File] = []
+        self._files: list[KnownFile] = []
         self._numbers = 0
-        self._due: list[_File] = []
+        self._due: deque[KnownFile] = deque()
         self._scans_begun = self._scans_read = 0
+        self._outrun = False  # Whether a file changed between the last scan and its reading.
         may_fill_later = not to_end and (os.path.isdir(location) or glob.has_magic(location))
         if not matching_files(location) and not may_fill_later:
             raise SetupError(f"The source {source!r} has no file at {location}. Check the path, from {os.getcwd()}.")
@@ -82,27 +48,27 @@ class Files:
 
     @property
     def has_more(self) -> bool:
-        return bool(self._due)
+        return bool(self._due) or self._outrun
 
     def resume(self, positions: Mapping[int, Mapping[str, Any]]) -> None:
         self._numbers = max(positions, default=-1) + 1
-        for number, kept in sorted(positions.items()):
-            path = os.fsdecode(kept["path"])
-            cursor = self._cursor(path, **kept["cursor"])
-            self._files.append(_File(number, path, kept["inode"], cursor, kept["digest"], rotated=kept["rotated"]))
+        for number, position in sorted(positions.items()):
+            path = os.fsdecode(position["path"])
+            self._files.append(KnownFile.resumed(number, path, self._cursor(path), position))
 
-    def read(self) -> list[Records]:
+    def read(self, limit: int) -> list[Records]:
         given: list[Records] = []
         if not self._due:
-            self._scans_begun += 1
+            self._scans_begun, self._outrun = self._scans_begun + 1, False
             given += self._scan()
-        budget = BLOCK
-        while self._due and budget > 0:
+        while self._due and limit > 0:
             file = self._due[0]
-            before = file.cursor.offset + len(file.cursor.rest)
-            given += self._read_block(file)
-            budget -= _SAMPLE + file.cursor.offset + len(file.cursor.rest) - before
-        if not self._due:
+            for records in self._read_block(file, limit):
+                given.append(records)
+                limit -= len(records.items)
+            if self._due and self._due[0] is file:
+                break
+        if not self.has_more:
             self._scans_read = self._scans_begun
             if given:
                 given[-1].ends_input = True
@@ -113,121 +79,85 @@ class Files:
         return lambda: self._scans_read > scans
 
     def progress(self) -> tuple[int, int]:
-        return sum(file.cursor.offset for file in self._files), sum(file.size for file in self._files)
+        files = list(self._files)
+        done = sum(file.cursor.offset for file in files)
+        return done, sum(file.status.size if file.status else file.cursor.offset for file in files)
 
     def lag(self) -> int:
         done, known = self.progress()
-        return (known - done) * sum(file.cursor.lines for file in self._files) // max(1, done)
+        return (known - done) * sum(file.cursor.lines for file in list(self._files)) // max(1, done)
 
     def _scan(self) -> Iterator[Records]:
         """Match the files that are there to those that are known, and note which have more to read."""
-        present = {path: status for path in matching_files(self._location) if (status := _status(path))}
-        unchanged = {file for file in self._files if _is_unchanged(file, present.get(file.path))}
+        present = {path: status for path in matching_files(self._location) if (status := status_of(path))}
+        unchanged = {file for file in self._files if file.finished and file.finished == present.get(file.path)}
         unclaimed = {path: present[path] for path in sorted(present.keys() - {file.path for file in unchanged})}
         overwritten = []
         for file in [file for file in self._files if file not in unchanged]:
             if file.missing and file.path not in unclaimed:
                 continue
-            path = self._find(file, unclaimed)
-            if path and (status := _status(path)):
-                unclaimed.pop(path, None)
-                file.path, file.inode, file.size = path, status.st_ino, status.st_size
-                file.missing, file.rotated = False, path not in present
-                if not _is_unchanged(file, status):
+            if self._find(file, unclaimed) and (status := status_of(file.path)):
+                unclaimed.pop(file.path, None)
+                file.status, file.missing, file.rotated = status, False, file.path not in present
+                if file.finished != status:
                     self._due.append(file)
             elif file.path in present:
                 overwritten.append(file)
             else:
-                file.missing, file.size, file.seen = True, file.cursor.offset, None
-        yield from (self._forget(file, replaced=file.path in unclaimed and not file.missing) for file in overwritten)
+                file.missing, file.status, file.finished = True, None, None
+        for file in overwritten:
+            yield self._forget(file, replaced=file.path in unclaimed and not file.missing)
         missing = [file for file in self._files if file.missing]
         yield from (self._forget(file, replaced=False) for file in missing[:-REMEMBERED])
         for path, status in unclaimed.items():
-            self._files.append(_File(self._numbers, path, status.st_ino, self._cursor(path), size=status.st_size))
+            self._files.append(KnownFile(self._numbers, path, self._cursor(path), status.inode, status=status))
             self._due.append(self._files[-1])
             self._numbers += 1
 
-    def _find(self, file: _File, unclaimed: Mapping[str, os.stat_result]) -> str | None:
-        """Where the file is now, if anywhere."""
+    def _find(self, file: KnownFile, unclaimed: Mapping[str, Status]) -> bool:
+        """Move the file to where it is now, if it is anywhere."""
         folder, name = os.path.split(file.path)
 
-        def candidates() -> Iterator[str]:
-            if (file.rotated or file.path in unclaimed) and (here := _status(file.path)) and here.st_ino == file.inode:
-                yield file.path
-            copies = [path for path in unclaimed if file.cursor.offset and os.path.basename(path).startswith(name)]
-            yield from (path for path, status in unclaimed.items() if status.st_ino == file.inode)
+        def candidates() -> Iterator[tuple[str, bool]]:
+            """Each path, and whether a copy will do there."""
+            if file.rotated or file.path in unclaimed:
+                yield file.path, False
+            yield from ((path, False) for path, status in unclaimed.items() if status.inode == file.inode)
+            names = ((path, os.path.basename(path)) for path in unclaimed)
+            copies = [(path, True) for path, its in names if its == name or its.startswith((f"{name}.", f"{name}-"))]
             if not any(os.path.dirname(path) == folder for path in unclaimed):
                 yield from copies  # Its folder was copied or moved.
             with suppress(OSError), os.scandir(folder) as entries:  # Rotated out of the location.
-                yield from [entry.path for entry in entries if entry.inode() == file.inode and entry.name != name]
+                yield from [(each.path, False) for each in entries if each.inode() == file.inode and each.name != name]
             yield from copies  # Rotated by copy and truncate, or saved anew.
 
-        for path in candidates():
-            with _opened(path) as stream:
-                if stream and file.continues_in(stream):
-                    return path
-        return None
+        for path, may_be_copy in candidates():
+            with opened(path) as stream:
+                if stream and (file.is_copied_in(stream) if may_be_copy else file.is_itself(stream)):
+                    file.move_to(path, stream)
+                    return True
+        return False
 
-    def _forget(self, file: _File, replaced: bool) -> Records:
+    def _forget(self, file: KnownFile, replaced: bool) -> Records:
         self._files.remove(file)
         warning = f"{file.cursor.name} was truncated or replaced, and is read from its start: lines may have been lost"
         return self._records(file, position={}, warnings=[warning] * replaced)
 
-    def _read_block(self, file: _File) -> Iterator[Records]:
-        cursor = file.cursor
-        with _opened(file.path) as stream:
-            status = os.fstat(stream.fileno()) if stream else None
-            if not stream or not status or status.st_ino != file.inode or not file.continues_in(stream):
-                self._due.pop(0)  # It changed since the scan, and the next one finds out how.
-                cursor.rest = b""
+    def _read_block(self, file: KnownFile, limit: int) -> Iterator[Records]:
+        before = file.cursor.offset
+        with opened(file.path) as stream:
+            if not stream or not file.is_itself(stream):
+                self._due.popleft()
+                self._outrun, file.cursor.rest = True, b""
                 return
-            stream.seek(start := cursor.offset + len(cursor.rest))
-            block = stream.read(max(0, min(BLOCK, file.size - start)))
-            at_end = len(block) < BLOCK
-            before = cursor.offset
-            taken = cursor.take(block, final=at_end and self._to_end)
-            file.digest = _digest(stream, cursor.offset)
-        if at_end:
-            self._due.pop(0)
-            file.seen, cursor.rest = (file.size, status.st_mtime_ns), b""
-        if cursor.offset > before or not at_end:
+            taken = file.read(stream, file.cursor.bytes_for(limit), self._to_end)
+        if file.finished == file.status:
+            self._due.popleft()
+        if file.cursor.offset > before:
             yield self._records(file, position=file.position(), **taken)
 
-    def _cursor(self, path: str, **kept: Any) -> Cursor:
-        return Cursor(min(path, os.path.relpath(path), key=len), self._format, self._columns, **kept)
+    def _cursor(self, path: str) -> Cursor:
+        return Cursor(min(path, os.path.relpath(path), key=len), self._format, self._columns)
 
-    def _records(self, file: _File, **fields: Any) -> Records:
+    def _records(self, file: KnownFile, **fields: Any) -> Records:
         return Records(source=self._source, partition=file.number, time=now(), **{"name": file.cursor.name, **fields})
-
-
-def _is_unchanged(file: _File, status: os.stat_result | None) -> bool:
-    return status is not None and (status.st_ino, (status.st_size, status.st_mtime_ns)) == (file.inode, file.seen)
-
-
-def _status(path: str) -> os.stat_result | None:
-    try:
-        status = os.stat(path)
-    except FileNotFoundError:
-        return None
-    return status if stat.S_ISREG(status.st_mode) else None
-
-
-@contextmanager
-def _opened(path: str) -> Iterator[BinaryIO | None]:
-    """None if the file has just gone."""
-    try:
-        stream = open(path, "rb")  # noqa: SIM115
-    except FileNotFoundError:
-        yield None
-    except OSError as error:
-        raise SetupError(f"{path} cannot be read: {error.strerror}. Fix that, or leave it out of the source.") from None
-    else:
-        with stream:
-            yield stream
-
-
-def _digest(stream: BinaryIO, offset: int) -> bytes:
-    size = min(_SAMPLE, offset)
-    return blake2b(
-        os.pread(stream.fileno(), size, 0) + os.pread(stream.fileno(), size, offset - size), digest_size=16
-    ).digest()

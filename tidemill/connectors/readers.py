@@ -7,11 +7,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from tidemill.connectors.cursor import BLOCK, Cursor
+from tidemill.connectors.cursor import Cursor
 from tidemill.connectors.records import Records
 
 _PIPE_PAUSE = 0.002  # Long enough for a busy writer to refill the pipe.
-_VALUES = 50_000
 
 
 class Reader(Protocol):
@@ -25,8 +24,8 @@ class Reader(Protocol):
 
     def resume(self, positions: Mapping[int, Mapping[str, Any]]) -> None: ...
 
-    def read(self) -> list[Records]:
-        """What has come since the last call, up to a few megabytes."""
+    def read(self, limit: int) -> list[Records]:
+        """What has come since the last call, up to about `limit` records."""
 
     def mark(self) -> Callable[[], bool]:
         """A test of whether `read` has given everything that is there now."""
@@ -64,9 +63,9 @@ class Queued:
     def resume(self, positions: Mapping[int, Mapping[str, Any]]) -> None:
         self._count = positions.get(0, {}).get("count", 0)
 
-    def read(self) -> list[Records]:
+    def read(self, limit: int) -> list[Records]:
         items: list[Any] = []
-        while self._waiting and len(items) < _VALUES:
+        while self._waiting and len(items) < limit:
             part = next(self._waiting[0], None)
             if part is None:
                 self._waiting.popleft()
@@ -113,16 +112,16 @@ class StandardInput:
     def resume(self, positions: Mapping[int, Mapping[str, Any]]) -> None:
         """Whatever comes now is new."""
 
-    def read(self) -> list[Records]:
+    def read(self, limit: int) -> list[Records]:
         if self._ended:
             return []
-        block = bytearray()
+        block, size = bytearray(), max(self._cursor.bytes_for(limit), len(self._cursor.rest))
         deadline = time.monotonic() + 10 * _PIPE_PAUSE
-        while len(block) < BLOCK and not self._ended and time.monotonic() < deadline:
+        while len(block) < size and not self._ended and time.monotonic() < deadline:
             if not select.select([0], [], [], _PIPE_PAUSE)[0]:
                 self._pauses += 1
                 break
-            piece = os.read(0, BLOCK)
+            piece = os.read(0, size - len(block))
             block += piece
             self._ended = not piece
         self.has_more = bool(block) and not self._ended

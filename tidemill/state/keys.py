@@ -38,6 +38,17 @@ def with_hash(rows: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     return rows.gather(packed.astype(np.uint32)).with_columns(pl.Series(HASH, (packed >> 32).astype(np.uint32)))
 
 
+@dataclass
+class KeyRange:
+    """The encoded keys that a reader wants. It narrows the range as its page fills, and a scan skips the rest."""
+
+    after: bytes = b""
+    before: bytes | None = None
+
+    def ends_before(self, key: bytes) -> bool:
+        return self.before is not None and self.before <= key
+
+
 @dataclass(frozen=True)
 class Shards:
     """Each shard is an equal range of hashes, so rows in hash order are in shard order too."""

@@ -44,10 +44,10 @@ class Snapshot:
     def __init__(self, iterator: Any, path: Path) -> None:
         self._iterator, self._path = iterator, path
 
-    def scan(self, start: bytes) -> Iterator[tuple[bytes, bytes]]:
+    def scan(self, start: bytes, skipping_to: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
         """The entries whose keys begin with `start`, in order. Finish or drop one scan before the next."""
         iterator = self._iterator
-        iterator.seek(start)
+        iterator.seek(start + skipping_to)
         while iterator.valid() and (key := iterator.key()).startswith(start):
             yield key, iterator.value()
             iterator.next()

@@ -15,7 +15,7 @@ import polars as pl
 from tidemill.batch import HASH, SLOT, WEIGHT, Batch, weight
 from tidemill.state import runs
 from tidemill.state.blobs import Blobs
-from tidemill.state.keys import HASHES, Shards, encode_keys, with_hash
+from tidemill.state.keys import HASHES, KeyRange, Shards, encode_keys, with_hash
 from tidemill.state.store import MAX_VALUE, Snapshot, Store, Writes, prefix
 from tidemill.state.values import pack_rows, unpack_rows
 
@@ -111,16 +111,21 @@ class Table:
         rows = pl.concat(found)
         return rows if rows[WEIGHT].to_numpy().all() else rows.filter(weight != 0)
 
-    def scan(self, view: Sequence[pl.DataFrame], snapshot: Snapshot) -> Iterator[Batch]:
-        """Every live row, in no order, given the runs and the snapshot of one commit."""
+    def scan(self, view: Sequence[pl.DataFrame], snapshot: Snapshot, wanted: KeyRange) -> Iterator[Batch]:
+        """At least the wanted live rows, in no order, given the runs and the snapshot of one commit."""
         for newer in range(len(view)):
             for rows in view[newer].iter_slices(SLICE_ROWS):
                 yield self._not_in(view[:newer], rows).filter(weight != 0).select(self.schema.names())
         if self._all_resident:
             return
-        values = (value for shard in self._journals for _, value in snapshot.scan(self._prefixes[shard]))
-        while packed := list(islice(values, SLICE_ROWS)):
-            yield self._not_in(view, with_hash(unpack_rows(packed, self.schema), self.keys)).drop(HASH)
+        for shard in self._journals:
+            start = self._prefixes[shard]
+            stored = snapshot.scan(start, wanted.after)
+            while part := list(islice(stored, _PACKED_ROWS)):
+                rows = with_hash(unpack_rows((value for _, value in part), self.schema), self.keys)
+                yield self._not_in(view, rows).drop(HASH)
+                if wanted.ends_before(part[-1][0][len(start) :]):
+                    break
 
     def _not_in(self, view: Sequence[pl.DataFrame], rows: pl.DataFrame) -> pl.DataFrame:
         absent = np.ones(rows.height, bool)

@@ -11,7 +11,7 @@ import polars as pl
 from tidemill.connectors.cursor import Cursor
 from tidemill.connectors.files import Files
 from tidemill.connectors.readers import Queued, Reader, StandardInput
-from tidemill.connectors.records import SLICE, Records
+from tidemill.connectors.records import Records
 from tidemill.errors import SetupError
 from tidemill.state.keys import Shards
 from tidemill.state.store import LOCAL, Store
@@ -21,6 +21,7 @@ from tidemill.stream.options import DEFAULT_SHARDS, Input, Options
 from tidemill.stream.positions import Positions
 
 POLL_SECONDS = 0.1
+_VALUES = 64
 
 
 class EmbeddedLog:
@@ -56,8 +57,10 @@ class EmbeddedLog:
             reader.resume(self.positions.stored(name))
         yield self
 
-    async def read(self) -> Arrivals:
-        records = await asyncio.to_thread(lambda: [each for reader in self._readers.values() for each in reader.read()])
+    async def read(self, limit: int) -> Arrivals:
+        records = await asyncio.to_thread(
+            lambda: [each for reader in self._readers.values() for each in reader.read(limit)]
+        )
         self.caught_up = not any(reader.has_more for reader in self._readers.values())
         for each in records:
             if each.position is not None:
@@ -102,7 +105,7 @@ def _reader(input: Input, to_end: bool) -> Reader:
     if not isinstance(location, str):
         values = location.iter_rows(named=True) if isinstance(location, pl.DataFrame) else iter(location)
         given = Queued(name, name)
-        given.add(iter(lambda: list(islice(values, SLICE)), []))
+        given.add(iter(lambda: list(islice(values, _VALUES)), []))
         return given
     if location == "-":
         return StandardInput(name, Cursor("standard input", input.format, input.field_names), to_end)

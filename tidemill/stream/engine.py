@@ -12,7 +12,7 @@ from tidemill.batch import collect, no_origin
 from tidemill.connectors.readers import now
 from tidemill.errors import StateError
 from tidemill.state.history import History, Retention
-from tidemill.state.keys import Shards
+from tidemill.state.keys import KeyRange, Shards
 from tidemill.state.store import Store
 from tidemill.state.table import Table
 from tidemill.stream import shuffle
@@ -83,7 +83,8 @@ class Engine:
         spilling = any(table.is_spilling for table in self.tables.values())
         return self._dataflow.results.size > self._memory // (64 if spilling else 16)
 
-    def take(self, arrivals: Arrivals) -> None:
+    def take(self, arrivals: Arrivals) -> tuple[int, int]:
+        """Return how many records there were, and the bytes that they and their results took."""
         for table, partials in map(shuffle.unpack, arrivals.envelopes):
             if table in self._nodes:
                 self._dataflow.receive(self._nodes[table], partials)
@@ -91,13 +92,16 @@ class Engine:
                 raise StateError(
                     f"The job's inbox has rows for an unknown table, {table!r}. Rebuild with `tidemill reset`."
                 )
-        for source, parts in groupby(arrivals.records, lambda records: records.source):
+        records, size = 0, -self._dataflow.results.size
+        for source, parts in groupby(arrivals.records, lambda part: part.source):
             intake = self.intakes[source]
             batch, chunk = intake.decode(list(parts))
             self._tally.read[source] += chunk.starts[-1]
+            records, size = records + chunk.starts[-1], size + chunk.size
             self._dataflow.reject(list(rejections(chunk)))
             if batch is not None:
                 self._dataflow.emit(intake.input.node, batch, chunk)
+        return records, size + self._dataflow.results.size
 
     def finish_step(self, positions: Positions) -> tuple[Step | None, Tally]:
         """No step if nothing has changed, so that an idle job writes nothing."""
@@ -129,7 +133,9 @@ class Engine:
             query, changes = self._plan.queries[name], results.changes.get(name, [])
             if name in self._unfilled_sinks:  # A sink that is new to a table starts with all of it.
                 table = self.tables[query.view[0]]
-                changes = [table_rows(query, stored) for stored in table.scan(table.runs, self._store.snapshot())]
+                changes = [
+                    table_rows(query, stored) for stored in table.scan(table.runs, self._store.snapshot(), KeyRange())
+                ]
             if changes:
                 step.sinks[topic] = sink_rows(query, changes)
         self._unfilled_sinks.clear()

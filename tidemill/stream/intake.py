@@ -1,5 +1,6 @@
 """Turns one source's records into a batch, and accounts for each record that does not make it."""
 
+import logging
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,9 +14,12 @@ from tidemill.batch import Batch, inserts
 from tidemill.connectors.records import METADATA, Records
 from tidemill.errors import DataError
 from tidemill.rows import RowType
+from tidemill.schema import RECORD
 from tidemill.stream.options import Input
 
 FIRST_RECORDS = 100  # If so many fail before any fits, the format is wrong.
+
+logger = logging.getLogger("tidemill")
 
 
 class Record(NamedTuple):
@@ -35,6 +39,7 @@ class Chunk:
         self.input = input
         self.parts: list[Records] = []
         self.starts = [0]
+        self.size = 0  # About what they take in bytes, going by the first of each slice.
         self.undecoded: dict[int, str] = {}
         self.raws: dict[int, Any] = {}
 
@@ -72,6 +77,7 @@ class Intake:
         self._leading_failures: Counter[int] = Counter()
         self._first_failure = ""
         self._input_ended = False
+        self._never_seen, self._looked_at = set(fields), 0
 
     def decode(self, parts: Sequence[Records]) -> tuple[Batch | None, Chunk]:
         chunk, frames, height = Chunk(self.input), [], 0
@@ -82,6 +88,7 @@ class Intake:
                     chunk.undecoded[height + index], chunk.raws[height + index] = reason, values[index]
                 frames.append(rows)
                 height += len(values)
+                chunk.size += len(values) * (len(values[0]) if isinstance(values[0], bytes) else 0)
             chunk.parts.append(records)
             chunk.starts.append(height)
         if not self.proven:
@@ -89,6 +96,8 @@ class Intake:
         if len(chunk.undecoded) == height:
             return None, chunk
         rows = pl.concat(frames, rechunk=True).hstack([self._metadata_column(name, parts) for name in self._metadata])
+        if self._never_seen and RECORD not in rows.columns:
+            self._warn_of_absent_fields(rows, any(records.ends_input for records in parts))
         batch = inserts(rows, self._unused)
         if chunk.undecoded:
             fits = np.ones(height, bool)
@@ -109,7 +118,7 @@ class Intake:
             raise DataError(
                 f"The source {self.input.source.name!r} does not fit its format ({self.input.format.name}) and schema: "
                 f"{f'its first {failed} records all fail' if failed > 1 else 'its only record fails'}. "
-                f"{self._first_failure}. Correct the format= or the schema of job.stream, or the input."
+                f"{self._first_failure}. Correct the input or the schema, or give job.stream a format= such as 'csv'."
             )
 
     def _judge(self, chunk: Chunk) -> None:
@@ -122,6 +131,16 @@ class Intake:
             origin, reason = next(iter(chunk.undecoded.items()))
             record = next(chunk.locate([origin]))
             self._first_failure = f"At {record.place}: {reason}, in {record.raw!r:.120}"
+
+    def _warn_of_absent_fields(self, rows: pl.DataFrame, at_end: bool) -> None:
+        """A missing field is null, so a misspelt one would otherwise go unnoticed."""
+        self._never_seen = {name for name in self._never_seen if rows[name].null_count() == rows.height}
+        self._looked_at += rows.height
+        if self._looked_at >= (FIRST_RECORDS if at_end else 100 * FIRST_RECORDS):
+            for name in sorted(self._never_seen):
+                source = self.input.source.name
+                logger.warning("No record of %r so far has the field %r. Is it spelt as in the input?", source, name)
+            self._never_seen = set()
 
     def _metadata_column(self, name: str, parts: Sequence[Records]) -> pl.Series:
         values = list(chain.from_iterable(records.metadata(name) for records in parts))

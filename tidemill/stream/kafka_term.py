@@ -20,6 +20,7 @@ from tidemill.stream.log import Arrivals, Mark, Step
 from tidemill.stream.positions import INBOX, Positions, shard_of
 
 UPKEEP_SECONDS = 3.0
+_ENVELOPES = 10_000
 _SAMPLED = 200  # Offsets, since each record may have a transaction marker after it.
 
 
@@ -77,14 +78,14 @@ class KafkaTerm:
     def caught_up(self) -> bool:
         return not self._inbox_backlog and all(feed.caught_up for feed in self._feeds.values())
 
-    async def read(self) -> Arrivals:
+    async def read(self, limit: int) -> Arrivals:
         if self._fault:
             raise self._fault
         if not self.is_current:
             raise Unavailable(self._group.reason)
         arrivals = Arrivals([], [])
         for source, feed in self._feeds.items():
-            for fetched in [*self._inbox_backlog, *feed.take()]:
+            for fetched in [*self._inbox_backlog, *feed.take(_ENVELOPES if source == INBOX else limit)]:
                 self.positions.advance(source, fetched.partition.number, self._position(fetched.partition, fetched.end))
                 if source == INBOX:
                     arrivals.envelopes.extend(record.value for record in fetched.records())

@@ -62,8 +62,8 @@ class Term(Protocol):
     def poll_seconds(self) -> float | None:
         """How soon to read again, if input can come without `arrived` being set."""
 
-    async def read(self) -> Arrivals:
-        """Whatever has come, without waiting for more. It belongs to the next commit."""
+    async def read(self, limit: int) -> Arrivals:
+        """What has come, up to about `limit` records of each source. It belongs to the next commit."""
 
     async def commit(self, step: Step) -> None:
         """Commit the step's changelog, inbox and sink records, all or none, and add to its writes how far that took.

@@ -33,9 +33,10 @@ class Manifest:
         self._plan = plan
         self._queries = {name: _describe(query) for name, query in plan.own_queries.items()}
         stored = {shard: store.notes(shard, "job").get("manifest") for shard in shards.owned}
+        earlier = [kept for kept in stored.values() if kept]
         self.table_names: dict[Node, str] = {}
         self.ever_named: set[str] = set()
-        for kept in filter(None, stored.values()):
+        for kept in earlier:
             self._adopt(kept)
         for name, query in sorted(plan.own_queries.items()):
             for index, node in enumerate(self._tables(query)):
@@ -43,15 +44,23 @@ class Manifest:
             self._queries[name]["tables"] = [self.table_names[node] for node in self._tables(query)]
         self.ever_named |= set(self.table_names.values())
 
-        self.new_sinks = {
-            name for kept in filter(None, stored.values()) for name in sinks if kept["sinks"].get(name) != sinks[name]
-        }
+        self.new_sinks = {name for kept in earlier for name in sinks if kept["sinks"].get(name) != sinks[name]}
+        past_sinks = {topic for kept in earlier for topic in kept["past_sinks"]}
+        for name in self.new_sinks:
+            if sinks[name] in past_sinks and not plan.queries[name].only_grows:
+                raise StateError(
+                    f"The job ran without the sink of {name!r}, so that topic may keep rows that have gone since. "
+                    "Delete the topic, or use another: it is then filled with all rows."
+                )
         self._current = {
             "format": FORMAT,
             "polars": pl.__version__,
             "queries": self._queries,
             "ever_named": sorted(self.ever_named),
             "sinks": dict(sinks),
+            "past_sinks": sorted(
+                past_sinks | ({topic for kept in earlier for topic in kept["sinks"].values()} - set(sinks.values()))
+            ),
         }
         self._outdated = [shard for shard, kept in stored.items() if kept != self._current]
 

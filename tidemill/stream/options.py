@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from tidemill.connectors.files import matching_files
 from tidemill.connectors.formats import Format, Json, Text, format_of
 from tidemill.connectors.formats.values import Values
 from tidemill.connectors.records import METADATA
@@ -114,8 +115,8 @@ def _format(source: Source, node: Node, location: Any) -> Format:
     if location is not None and not isinstance(location, str):
         return Values()
     guessed = format_of(location or "")
-    if guessed is None and location and Path(location).is_dir():
-        kinds = {format_of(path.name) for path in Path(location).iterdir()} - {None}
+    if guessed is None and location:
+        kinds = set(map(format_of, matching_files(location))) - {None}
         guessed = kinds.pop() if len(kinds) == 1 else None
     # A .log file under a schema with fields holds JSON lines.
     if isinstance(guessed, Text) and set(node.schema) - {LINE, RECORD, *METADATA}:

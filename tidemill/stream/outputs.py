@@ -8,7 +8,7 @@ import polars as pl
 from tidemill.batch import ID, ORIGIN, WEIGHT, Batch, collect, consolidate, weight
 from tidemill.connectors.formats.json import to_json
 from tidemill.operators.contract import Keyed
-from tidemill.operators.reduce import Reduce, canonical
+from tidemill.operators.reduce import canonical
 from tidemill.schema import map_dtype
 from tidemill.state.keys import encode_keys
 from tidemill.stream.log import SinkRows
@@ -66,7 +66,7 @@ def _sink_keys(rows: Batch, key: Sequence[str]) -> pl.Series:
 
 def _net(query: Query, changes: Sequence[Batch]) -> Batch:
     node = query.node
-    if isinstance(node.operator, Reduce) and not node.inputs[0].retracts and len(changes) == 1:
-        return changes[0].filter(weight > 0)  # Groups of a stream never go, and a reduce gives only real changes.
+    if query.only_grows and len(changes) == 1:
+        return changes[0].filter(weight > 0)  # A reduce gives only real changes.
     rows = consolidate(changes, node.schema.names()).sort(WEIGHT)
     return rows.unique(node.key, keep="last") if node.key else rows.tail(1)

@@ -12,6 +12,7 @@ from tidemill.errors import PlanError
 from tidemill.operators.contract import Fusable, Keyed
 from tidemill.operators.hold import COPY, HoldByKey, HoldCopies
 from tidemill.operators.python import MapRows
+from tidemill.operators.reduce import Reduce
 from tidemill.stream.node import Node, Source, columns_in_use, upstream
 
 REJECTED = "_rejected"
@@ -31,6 +32,11 @@ class Query:
     view: Chain  # The table that serves it, then the steps from there. A stream has none.
     sink: str | None
     history: float | None  # In milliseconds, if the job states it.
+
+    @property
+    def only_grows(self) -> bool:
+        """Whether no row ever goes, as with the groups of a stream."""
+        return not self.node.retracts or (isinstance(self.node.operator, Reduce) and not self.node.inputs[0].retracts)
 
     @property
     def served_key(self) -> tuple[str, ...]:

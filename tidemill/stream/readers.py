@@ -1,9 +1,11 @@
 """What readers see: the tables and histories as of one commit. Reading runs beside the worker's steps."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple
 
 import polars as pl
@@ -43,7 +45,7 @@ class Readers:
         self.reason = "The worker is starting"
         self._store = store
         self._view: _View | None = None
-        self._threads = ThreadPoolExecutor(2, "tidemill-read")
+        self._scans, self._lookups = ThreadPoolExecutor(4, "tidemill-scan"), ThreadPoolExecutor(1, "tidemill-lookup")
 
     @property
     def term(self) -> Term:
@@ -70,24 +72,31 @@ class Readers:
             term, view = self.term, self._view
             assert view is not None
             parts = _parts(view, self._store.snapshot(), selection)
-        rows = await asyncio.get_running_loop().run_in_executor(self._threads, digest, parts)
+        abandoned = threading.Event()
+        wanted = takewhile(lambda _: not abandoned.is_set(), parts)
+        threads = self._lookups if selection.one_key else self._scans
+        try:
+            rows = await asyncio.get_running_loop().run_in_executor(threads, digest, wanted)
+        finally:
+            abandoned.set()
         return Answer(rows, term.generation, view.commits)
 
     def close(self) -> None:
         self.withdraw("The worker has stopped")
-        self._threads.shutdown(cancel_futures=True)
+        for threads in (self._scans, self._lookups):
+            threads.shutdown(cancel_futures=True)
 
 
 def _parts(view: _View, snapshot: Snapshot, selection: Selection) -> Iterator[pl.DataFrame]:
     query, engine = selection.query, view.engine
     if not query.view:
-        yield from engine.histories[query.name].scan(snapshot, now())
+        yield from engine.histories[query.name].scan(snapshot, now(), selection.range)
         return
     table, runs = engine.tables[query.view[0]], view.runs[query.view[0]]
     if values := selection.one_key:
         key = with_hash(pl.DataFrame(dict(zip(table.keys, values, strict=True))), table.keys)
         stored = iter([table.lookup(runs, key)] if engine.shards.split(key).keys() <= engine.shards.owned else [])
     else:
-        stored = table.scan(runs, snapshot)
+        stored = table.scan(runs, snapshot, selection.range)
     for part in (each for rows in stored for each in rows.iter_slices(_PART_ROWS)):
         yield identified(query, table_rows(query, part))

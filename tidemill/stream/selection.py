@@ -10,7 +10,7 @@ import polars as pl
 
 from tidemill.connectors.formats.cells import parse_cells
 from tidemill.errors import PlanError
-from tidemill.state.keys import encode_keys
+from tidemill.state.keys import KeyRange, encode_keys
 from tidemill.stream.outputs import served_schema
 from tidemill.stream.plan import Query
 
@@ -40,7 +40,7 @@ class Selection:
         self._order: dict[str, bool] = {}
         self._limit: int | None = None
         self._offset = 0
-        self._after: bytes | None = None
+        self.range = KeyRange()
         for name, value in parameters:
             try:
                 self._parse(name, value)
@@ -57,15 +57,16 @@ class Selection:
         """The rows that may be on the page, and one more, in order. Any workers' candidates merge the same way."""
         most = None if self._size is None else self._offset + self._size + 1
         kept = [pl.DataFrame(schema={**self.schema, _SORT: pl.Binary})]
-        in_range = pl.lit(True) if self._after is None else pl.col(_SORT) > self._after
-        below_last = pl.lit(True)
         for part in parts:
             rows = part[self.schema.names()].filter(True, *self._conditions)
-            rows = rows.with_columns(encode_keys(rows, self.query.served_key).alias(_SORT))
-            kept.append(rows.filter(in_range, below_last))
-            if most is not None and sum(each.height for each in kept) > 2 * most:
+            keys = encode_keys(rows, self.query.served_key).alias(_SORT)
+            wanted = pl.col(_SORT) > self.range.after if self.range.after else pl.lit(True)
+            wanted &= pl.lit(True) if self.range.before is None else pl.col(_SORT) < self.range.before
+            kept.append(rows.with_columns(keys).filter(wanted))
+            if most is not None and sum(map(len, kept)) > most + most // 4:
                 kept = [self._sorted(kept, most)]
-                below_last = below_last if self._order else pl.col(_SORT) < kept[0][_SORT][-1]
+                if not self._order:  # The last row is kept, so nothing from its key on is of use.
+                    self.range.before = kept[0][_SORT][-1]
         return self._sorted(kept, most).drop(_SORT)
 
     def page(self, candidates: pl.DataFrame) -> tuple[pl.DataFrame, list[tuple[str, str]] | None]:
@@ -108,7 +109,7 @@ class Selection:
             for part in value.split(","):
                 self._order[self._column(part.removesuffix(".desc").removesuffix(".asc"))] = part.endswith(".desc")
         elif name == "_after":
-            self._after = bytes.fromhex(value)
+            self.range.after = bytes.fromhex(value)
         elif not value.isdecimal() or len(value) > 9:
             raise ValueError("give a whole number, from 0 and below a billion")
         elif name == "limit":

@@ -15,11 +15,10 @@ from tidemill.stream.embedded import EmbeddedLog
 from tidemill.stream.engine import Engine, Tally
 from tidemill.stream.log import Log, Mark, Step, Term
 from tidemill.stream.options import Options, inputs_of, sinks_of
+from tidemill.stream.pace import SHORTEST_STEP, Pace
 from tidemill.stream.plan import Plan
 from tidemill.stream.readers import Readers
 
-SHORTEST_STEP = 0.02  # Seconds between commits, when caught up,
-LONGEST_STEP = 1.0  # and under backlog.
 CONCURRENT_CALLS = 64  # Of one `async` function.
 _LONGEST_PAUSE = 2.0
 
@@ -49,7 +48,7 @@ class Worker:
         self._waiting: dict[asyncio.Future[None], Mark] = {}
         self._stopping = self._stepping = False
         self._task: asyncio.Task[None] | None = None
-        self._reading_seconds = LONGEST_STEP / 2
+        self._pace = Pace(options.memory)
         self._step_began = 0.0
 
     async def run(self) -> None:
@@ -117,7 +116,7 @@ class Worker:
                     logger.warning("%s; recovering.", fault)
                 self._withdraw(str(fault))
                 self.recoveries += 1
-                self._reading_seconds /= 4  # A step that was too much for a slow link must not come back as large.
+                self._pace.after_fault()
                 pause = 0.05 if self.commits > commits else min(_LONGEST_PAUSE, 0.05 + pause * 1.5)
                 await asyncio.sleep(0 if self._stopping else pause)
 
@@ -157,18 +156,20 @@ class Worker:
         for future, passed in self._waiting.items():
             if not future.done() and passed():
                 future.set_result(None)
-        if under_backlog:  # Finishing takes its share of the time too.
-            share = self._reading_seconds / (time.monotonic() - self._step_began)
-            self._reading_seconds = min(LONGEST_STEP * max(0.25, share), 2 * self._reading_seconds + 0.01)
+        if under_backlog:
+            self._pace.after_step_under_backlog(time.monotonic() - self._step_began)
 
     async def _read(self, term: Term, engine: Engine) -> bool:
         """Take input until caught up or full, or else return True when the time is up."""
         while True:
             self.log.arrived.clear()
-            arrivals = await term.read()
+            arrivals = await term.read(self._pace.records)
             if arrived := bool(arrivals.envelopes or arrivals.records):
-                await self._compute(engine.take, arrivals)
-            left = self._step_began + self._reading_seconds - time.monotonic()
+                began = time.monotonic()
+                records, size = await self._compute(engine.take, arrivals)
+                if records:
+                    self._pace.after_read(records, time.monotonic() - began, size)
+            left = self._step_began + self._pace.reading_seconds - time.monotonic()
             if term.caught_up or engine.is_full or self._stopping or left <= 0:
                 return left <= 0
             if not arrived:

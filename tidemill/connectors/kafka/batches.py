@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -29,29 +30,52 @@ class RawBatch(NamedTuple):
 
 @dataclass
 class Fetched:
-    """The committed records of one partition, from `start` up to `end`."""
+    """The committed records of one partition, from `start` up to `end`. Batches are whole, and may reach further."""
 
     partition: Partition
     start: int
     end: int
     batches: list[RawBatch] = field(default_factory=list)
 
+    @cached_property
+    def size(self) -> int:
+        """In bytes, as fetched."""
+        return sum(len(batch.data) for batch in self.batches)
+
+    @cached_property
+    def count(self) -> int:
+        """At most so many records."""
+        return sum(map(self._count_of, self.batches))
+
+    def split(self, count: int) -> tuple["Fetched", "Fetched"]:
+        """Fewer than all of the records, and the rest. A batch that the cut goes through is in both."""
+        index = 0
+        while count >= (held := self._count_of(self.batches[index])):
+            count, index = count - held, index + 1
+        cut = max(self.batches[index].first, self.start) + count
+        head = Fetched(self.partition, self.start, cut, self.batches[: index + bool(count)])
+        return head, Fetched(self.partition, cut, self.end, self.batches[index:])
+
     def records(self) -> Iterator[Any]:
         return chain.from_iterable(map(self.records_of, self.batches))
 
     def records_of(self, batch: RawBatch) -> Any:
         records = DefaultRecordBatch(batch.data)
-        # Batches come whole, so the first may begin before the position.
-        return records if batch.first >= self.start else [record for record in records if record.offset >= self.start]
+        if self.start <= batch.first and batch.end <= self.end:
+            return records
+        return [record for record in records if self.start <= record.offset < self.end]
 
     def offsets(self) -> list[int]:
         offsets: list[int] = []
         for batch in self.batches:
             if batch.size == batch.end - batch.first:
-                offsets += range(max(batch.first, self.start), batch.end)
+                offsets += range(max(batch.first, self.start), min(batch.end, self.end))
             else:
                 offsets += (record.offset for record in self.records_of(batch))
         return offsets
+
+    def _count_of(self, batch: RawBatch) -> int:
+        return min(batch.size, batch.end - self.start, self.end - batch.first, self.end - self.start)
 
 
 def walk(partition: Partition, start: int, data: memoryview, aborted: Sequence[tuple[int, int]]) -> Fetched:

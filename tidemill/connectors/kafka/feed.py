@@ -1,6 +1,7 @@
 """Fetches committed records. A broker answers a connection's requests in order, so each reader has its own."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncGenerator, Mapping
 
 from aiokafka.protocol.fetch import FetchRequest
@@ -59,7 +60,7 @@ class Feed:
         self.positions = dict(positions)  # After what `take` has given.
         self.ends = dict(positions)  # Of the committed records, when last heard.
         self._cluster, self._arrived = cluster, arrived
-        self._waiting: list[Fetched] = []
+        self._waiting: deque[Fetched] = deque()
         self._waiting_bytes = 0
         self._room = asyncio.Event()
 
@@ -72,9 +73,18 @@ class Feed:
     def caught_up(self) -> bool:
         return all(self.positions[partition] >= end for partition, end in self.ends.items())
 
-    def take(self) -> list[Fetched]:
-        taken, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        self.positions.update((fetched.partition, fetched.end) for fetched in taken)
+    def take(self, limit: int) -> list[Fetched]:
+        taken = []
+        while self._waiting and limit > 0:
+            fetched = self._waiting.popleft()
+            self._waiting_bytes -= fetched.size
+            if fetched.count > limit:
+                fetched, rest = fetched.split(limit)
+                self._waiting.appendleft(rest)
+                self._waiting_bytes += rest.size
+            taken.append(fetched)
+            limit -= fetched.count
+            self.positions[fetched.partition] = fetched.end
         self._room.set()
         return taken
 
@@ -88,5 +98,5 @@ class Feed:
                     self.ends[fetched.partition] = stable
                     if fetched.end > fetched.start:
                         self._waiting.append(fetched)
-                        self._waiting_bytes += sum(len(batch.data) for batch in fetched.batches)
+                        self._waiting_bytes += fetched.size
                         self._arrived.set()
