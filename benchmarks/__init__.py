@@ -3,6 +3,7 @@
 The method:
 
 - A backlog of JSON events (121 bytes, six fields, no Kafka key) waits on 4 partitions, in 16 KiB batches.
+- The backlog is read through before each run, so that every engine finds it in the page cache.
 - Each engine counts and sums by key, and commits its results to Kafka about once a second.
 - The engine is pinned to one core. The broker and the observer share another.
 - Every 10,000th event of a partition has the marker key, so that key's committed count tells how far the engine has

@@ -63,6 +63,8 @@ def main(
             for workload, engine in plan(workloads, engines, events):
                 os.sched_setaffinity(0, {engine_cpu})  # Idle until the engine starts.
                 await fill(kafka, workload.backlog)
+                # A first read can cost the reader's core far more than a second, which would favour later engines.
+                await kafka.read_through(workload.backlog.topic)
                 os.sched_setaffinity(0, {broker_cpu})
                 click.echo(f"Running {engine.name} on {workload.name}", err=True)
                 result = results[workload.name, engine.name] = await bench.measure(engine, workload)

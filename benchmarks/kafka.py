@@ -1,6 +1,7 @@
 """Topics and raw batches. Handling records one by one would cost more than the engines under test do."""
 
 import asyncio
+import struct
 from collections import deque
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -14,6 +15,7 @@ from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.protocol.produce import ProduceRequest
 
 PARTITIONS = 4
+_BATCH_START = struct.Struct(">qi11xi")
 _FETCH_BYTES = 8 << 20
 _REQUESTS_IN_FLIGHT = 32
 _READ_UNCOMMITTED = 0
@@ -74,6 +76,16 @@ class Kafka:
         _, error, *_, raw = reply.topics[0][1][0]
         _check(error)
         return raw or b""
+
+    async def read_through(self, topic: str) -> None:
+        """Fetch all of a topic, and drop it."""
+        for number, end in enumerate(await self.ends(topic)):
+            position = 0
+            while position < end:
+                raw, at = await self.fetch(TopicPartition(topic, number), position), 0
+                while at + _BATCH_START.size <= len(raw):
+                    first, length, last_delta = _BATCH_START.unpack_from(raw, at)
+                    position, at = first + last_delta + 1, at + 12 + length
 
     async def _latest(self, topic: str) -> list[tuple[int, int]]:
         wanted = [(topic, [(partition, _LATEST) for partition in range(PARTITIONS)])]

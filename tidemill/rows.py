@@ -17,6 +17,8 @@ from tidemill.batch import isolate
 from tidemill.errors import PlanError
 from tidemill.schema import RECORD, UNTYPED, map_dtype
 
+DECODE_ERRORS = (msgspec.DecodeError, RecursionError, TypeError, ValueError)
+
 _PLAIN: dict[object, object] = {
     pl.Boolean: bool,
     pl.Float32: float,
@@ -75,15 +77,15 @@ class RowType:
         while len(structs) < len(items):
             try:
                 structs.extend(remaining)  # Keeps what came before an error.
-            except (msgspec.DecodeError, RecursionError, TypeError, ValueError) as error:
+            except DECODE_ERRORS as error:
                 failures[len(structs)] = _reason(items[len(structs)], error)
                 structs.append(self._filler())
-        return self._to_columns(structs, failures)
+        return self.to_columns(structs, failures)
 
     def convert(self, items: list[Any]) -> Decoded:
         """Check Python dicts."""
         try:
-            return self._to_columns(msgspec.convert(items, list[self.struct]), {})  # type: ignore[name-defined]
+            return self.to_columns(msgspec.convert(items, list[self.struct]), {})  # type: ignore[name-defined]
         except msgspec.ValidationError:
             return self.decode(self._convert_one, items)
 
@@ -97,7 +99,7 @@ class RowType:
     def _filler(self) -> Any:
         return {} if self.schema == UNTYPED else self.struct()
 
-    def _to_columns(self, structs: list[Any], failures: dict[int, str]) -> Decoded:
+    def to_columns(self, structs: list[Any], failures: dict[int, str]) -> Decoded:
         frames = []
         for index, result in isolate(self._frame, structs):
             if isinstance(result, BaseException):

@@ -1,10 +1,12 @@
 """Undecoded records, each batch with the position that follows it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 MAX_RECORD = 64 << 20
 SLICE = 4096  # Records whose Python objects stay in the processor's cache together.
@@ -18,6 +20,14 @@ METADATA = pl.Schema(
         "_offset": pl.Int64(),
     }
 )
+
+
+class Block(NamedTuple):
+    """Values in one buffer, with nothing but newlines before and between them."""
+
+    data: NDArray[np.uint8]
+    starts: NDArray[np.intp]
+    ends: NDArray[np.intp]
 
 
 @dataclass(kw_only=True)
@@ -38,6 +48,10 @@ class Records:
     def slices(self) -> Iterator[list[Any]]:
         """The records' values, a few thousand at a time."""
         return (list(self.items[start : start + SLICE]) for start in range(0, len(self.items), SLICE))
+
+    def blocks(self) -> Iterator[tuple[Block | None, Iterable[list[Any]]]]:
+        """Runs of the records, each as a block if that is cheap to have, and as slices that cost nothing until read."""
+        yield None, self.slices()
 
     def metadata(self, name: str) -> Sequence[Any]:
         """One of `METADATA`, for each record."""

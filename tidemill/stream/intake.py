@@ -13,7 +13,7 @@ import polars as pl
 from tidemill.batch import Batch, inserts
 from tidemill.connectors.records import METADATA, Records
 from tidemill.errors import DataError
-from tidemill.rows import RowType
+from tidemill.rows import Decoded, RowType
 from tidemill.schema import RECORD
 from tidemill.stream.options import Input
 
@@ -39,7 +39,7 @@ class Chunk:
         self.input = input
         self.parts: list[Records] = []
         self.starts = [0]
-        self.size = 0  # About what they take in bytes, going by the first of each slice.
+        self.size = 0  # About what they take in bytes, undecoded.
         self.undecoded: dict[int, str] = {}
         self.raws: dict[int, Any] = {}
 
@@ -76,21 +76,21 @@ class Intake:
         self._unused = [pl.lit(None, dtype).alias(name) for name, dtype in schema.items() if name not in in_use]
         self._leading_failures: Counter[int] = Counter()
         self._first_failure = ""
-        self._input_ended = False
+        self._input_ended = self._had_failures = False
         self._never_seen, self._looked_at = set(fields), 0
 
     def decode(self, parts: Sequence[Records]) -> tuple[Batch | None, Chunk]:
         chunk, frames, height = Chunk(self.input), [], 0
         for records in parts:
-            for values in records.slices():
-                rows, failures = self.input.format.decode(values, self._row_type, records.header, self._columns)
+            for (rows, failures), values, size in self._decode(records):
                 for index, reason in sorted(failures.items()):
                     chunk.undecoded[height + index], chunk.raws[height + index] = reason, values[index]
                 frames.append(rows)
-                height += len(values)
-                chunk.size += len(values) * (len(values[0]) if isinstance(values[0], bytes) else 0)
+                height += rows.height
+                chunk.size += size
             chunk.parts.append(records)
             chunk.starts.append(height)
+        self._had_failures = bool(chunk.undecoded)
         if not self.proven:
             self._judge(chunk)
         if len(chunk.undecoded) == height:
@@ -120,6 +120,18 @@ class Intake:
                 f"{f'its first {failed} records all fail' if failed > 1 else 'its only record fails'}. "
                 f"{self._first_failure}. Correct the input or the schema, or give job.stream a format= such as 'csv'."
             )
+
+    def _decode(self, records: Records) -> Iterator[tuple[Decoded, Sequence[Any], int]]:
+        """Each slice's rows, with its values and about its size. A block is refused whole, so bad input skips them."""
+        format = self.input.format
+        use_blocks = format.reads_blocks and not self._had_failures
+        for block, slices in records.blocks() if use_blocks else [(None, records.slices())]:
+            if block and (decoded := format.decode_block(block, self._row_type)):
+                yield decoded, (), len(block.data)
+                continue
+            for values in slices:
+                size = len(values) * len(values[0]) if isinstance(values[0], bytes) else 0
+                yield format.decode(values, self._row_type, records.header, self._columns), values, size
 
     def _judge(self, chunk: Chunk) -> None:
         for records, start, end in zip(chunk.parts, chunk.starts, chunk.starts[1:], strict=False):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from tidemill.connectors.records import Block
 from tidemill.rows import Decoded, RowType
 
 
@@ -25,6 +26,7 @@ class Format(ABC):
     """A record is a line, unless a format says otherwise."""
 
     binary = False
+    reads_blocks = False
 
     @property
     def name(self) -> str:
@@ -41,6 +43,10 @@ class Format(ABC):
     @abstractmethod
     def decode(self, values: list[Any], row_type: RowType, header: bytes | None, columns: Sequence[str]) -> Decoded:
         """One row for each value. `columns` are all that the source declares; `row_type` has those in use."""
+
+    def decode_block(self, block: Block, row_type: RowType) -> Decoded | None:
+        """The same as `decode`, in one call; or None, to have the values decoded one by one."""
+        return None
 
     @abstractmethod
     def encode(self, rows: pl.DataFrame) -> list[bytes]:

@@ -8,18 +8,38 @@ import msgspec
 import polars as pl
 
 from tidemill.connectors.formats.base import Format, utf8_failures
-from tidemill.rows import Decoded, RowType
+from tidemill.connectors.records import Block
+from tidemill.rows import DECODE_ERRORS, Decoded, RowType
 from tidemill.schema import map_dtype
 
 
 @dataclass(frozen=True)
 class Json(Format):
+    reads_blocks = True
+
     def decode(self, values: list[Any], row_type: RowType, header: bytes | None, columns: Sequence[str]) -> Decoded:
         rows, failures = row_type.decode(msgspec.json.Decoder(row_type.struct).decode, values)
         for index in failures:
             if (values[index] or b"").strip()[:2] in (b"[", b"[{", b"{"):
                 failures[index] += "; a record is one object on one line, which `jq -c '.[]'` makes of an array"
         return Decoded(rows, failures | utf8_failures(values))
+
+    def decode_block(self, block: Block, row_type: RowType) -> Decoded | None:
+        """msgspec ignores where records end, but `}`, a newline and `{` cannot occur within one JSON value.
+
+        So if every record is in braces and there are as many values as records, each record is exactly one value.
+        """
+        data, starts, ends = block
+        if (data.take(starts) != ord("{")).any() or (data.take(ends - 1) != ord("}")).any():
+            return None
+        try:
+            if data.max() > 0x7F:
+                str(data.data, "utf-8")
+            structs = msgspec.json.Decoder(row_type.struct).decode_lines(data.data)
+        except DECODE_ERRORS:
+            return None
+        decoded = row_type.to_columns(structs, {}) if len(structs) == len(starts) else None
+        return None if decoded is None or decoded.failures else decoded
 
     def encode(self, rows: pl.DataFrame) -> list[bytes]:
         return to_json(rows, rows.columns).cast(pl.Binary).to_list()

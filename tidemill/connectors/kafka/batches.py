@@ -1,24 +1,25 @@
 """Walks the record batches of a fetch: checks each one's CRC, and keeps those that are committed."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 from aiokafka.record.default_records import DefaultRecordBatch
 from crc32c import crc32c
 
+from tidemill.connectors.kafka.blocks import SIDE_BY_SIDE, blocks_of
 from tidemill.connectors.kafka.cluster import Partition
-from tidemill.connectors.records import SLICE, Records
+from tidemill.connectors.records import SLICE, Block, Records
 from tidemill.errors import DataError
 
 # Base offset, length, magic, CRC, attributes, last offset's delta, producer id, record count.
 _HEADER = struct.Struct(">qi4xbIhi16xq6xi")
 _UNCOUNTED = 12  # The length leaves out itself and the base offset.
 _CHECKED_FROM = 21
-_TRANSACTIONAL, _CONTROL = 0x10, 0x20
+_CODEC, _TRANSACTIONAL, _CONTROL = 0x07, 0x10, 0x20
 
 
 class RawBatch(NamedTuple):
@@ -26,6 +27,7 @@ class RawBatch(NamedTuple):
     first: int
     end: int
     size: int  # In records, which is less than end - first after compaction.
+    compressed: bool
 
 
 @dataclass
@@ -100,7 +102,7 @@ def walk(partition: Partition, start: int, data: memoryview, aborted: Sequence[t
         if attributes & _CONTROL:
             aborting.discard(producer)  # Its transaction ends here. Compaction may have emptied the marker.
         elif size and end > start and not (attributes & _TRANSACTIONAL and producer in aborting):
-            fetched.batches.append(RawBatch(batch, first, end, size))
+            fetched.batches.append(RawBatch(batch, first, end, size, attributes & _CODEC > 0))
         fetched.end = max(fetched.end, end)
     return fetched
 
@@ -112,8 +114,25 @@ class KafkaRecords(Records):
     fetched: Fetched
 
     def slices(self) -> Iterator[list[Any]]:
+        return self._slices_of(self.fetched.batches)
+
+    def blocks(self) -> Iterator[tuple[Block | None, Iterable[list[Any]]]]:
+        start, end = self.fetched.start, self.fetched.end
+        runs = groupby(
+            self.fetched.batches, lambda each: not each.compressed and start <= each.first and each.end <= end
+        )
+        for is_plain, run in runs:
+            batches = list(run)
+            counts = [batch.size for batch in batches]
+            if is_plain and sum(counts) >= max(SLICE // 4, SIDE_BY_SIDE * max(counts)):
+                for part, block in blocks_of([batch.data for batch in batches], counts):
+                    yield block, self._slices_of(batches[part])
+            else:
+                yield None, self._slices_of(batches)
+
+    def _slices_of(self, batches: Iterable[RawBatch]) -> Iterator[list[Any]]:
         values: list[bytes | None] = []
-        for batch in self.fetched.batches:
+        for batch in batches:
             values += [record.value for record in self.fetched.records_of(batch)]
             if len(values) >= SLICE // 2:
                 yield values

@@ -5,6 +5,8 @@ This is the only module that touches aiokafka's private parts.
 """
 
 import asyncio
+import socket
+import sys
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +15,7 @@ from aiokafka.errors import KafkaError
 from tidemill.connectors.kafka.cluster import REQUEST_MS, Cluster
 
 _SIZE_BYTES = 4
+_WAKE_BYTES = 2 << 20
 _LONGEST_TEXT = 0x7FFF  # Anything longer in an answer is records.
 
 
@@ -49,6 +52,11 @@ class DirectConnection(asyncio.BufferedProtocol):
             self._opened._idle_handle.cancel()
         self._transport = self._opened._writer.transport
         self._transport.set_protocol(self)
+        extra = self._transport.get_extra_info
+        self._plain_socket, self._due = (
+            extra("socket") if sys.platform == "linux" and not extra("ssl_object") else None,
+            1,
+        )
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -74,13 +82,16 @@ class DirectConnection(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         self._filled += nbytes
-        if self._filled < len(self._buffer):
-            return
-        if self._is_size:
-            self._expect(int.from_bytes(self._buffer), is_size=False)
-        else:
-            self._answer.set_result(self._buffer)
-            self._expect(_SIZE_BYTES, is_size=True)
+        if self._filled == len(self._buffer):
+            if self._is_size:
+                self._expect(int.from_bytes(self._buffer), is_size=False)
+            else:
+                self._answer.set_result(self._buffer)
+                self._expect(_SIZE_BYTES, is_size=True)
+        # Each wake-up takes the interpreter from the step, so the system is asked to collect the rest first.
+        if self._plain_socket and (due := min(len(self._buffer) - self._filled, _WAKE_BYTES)) != self._due:
+            self._plain_socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, due)
+            self._due = due
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._answer.cancel()

@@ -13,15 +13,13 @@ from tidemill.connectors.kafka.protocol import OFFSET_OUT_OF_RANGE, check
 from tidemill.errors import Unavailable
 
 FETCH_BYTES = 4 << 20
-_LEAST_SHARE = 256 << 10
 _WAIT_MS = 500
 _READ_COMMITTED = 1
 
 
 async def _fetch(connection: DirectConnection, positions: dict[Partition, int]) -> list[tuple[Fetched, int]]:
     """Each partition's next records and the end of its committed ones. `positions` move past them."""
-    share = max(FETCH_BYTES // len(positions), _LEAST_SHARE)
-    wanted = by_topic({partition: (offset, share) for partition, offset in positions.items()})
+    wanted = by_topic({partition: (offset, FETCH_BYTES) for partition, offset in positions.items()})
     answer = await connection.ask(FetchRequest(_WAIT_MS, 1, FETCH_BYTES, _READ_COMMITTED, wanted))
     check(answer.error_code, "fetch")
     results = []
@@ -32,7 +30,7 @@ async def _fetch(connection: DirectConnection, positions: dict[Partition, int]) 
         fetched = walk(partition, positions[partition], memoryview(data or b""), aborted or ())
         results.append((fetched, stable))
         if fetched.end > fetched.start:
-            del positions[partition]  # To the back: only the first partition with data may exceed its share.
+            del positions[partition]  # To the back, since the first partition with data may fill a whole fetch.
             positions[partition] = fetched.end
     return results
 
