@@ -137,3 +137,23 @@ def test_a_reader_keeps_the_view_of_its_commit(store):
     rows.put(batch_of(["a", "c"], weight=5))
     commit(store, rows, 0)
     assert sorted(pl.concat(view).rows()) == [("a", "v", 1), ("b", "v", 1)]
+
+
+def test_a_journal_of_hot_rows_is_trimmed_without_writing_each_key(store, monkeypatch):
+    monkeypatch.setattr("tidemill.state.table.SLICE_ROWS", 20)
+    schema = pl.Schema({"k": pl.Int64, "turn": pl.Int64, WEIGHT: pl.Int64})
+    rows = Table(store, "t", schema, ["k"], SHARDS)
+    expected = {}
+    for turn in range(120):
+        # Some keys are put only at the start, and one is deleted there.
+        keys = range(60) if turn == 0 else range(turn % 2, 50)
+        put = [(key, turn, 1) for key in keys] + [(59, turn, 0)] * (turn == 1)
+        expected |= {key: (key, turn, live) for key, turn, live in put}
+        rows.put(with_hash(pl.DataFrame(put, schema, orient="row"), ["k"]))
+        rows.flush(writes := Writes(), 1 << 30)
+        store.write(writes)
+        reopened = Table(store, "t", schema, ["k"], SHARDS)
+        stored = pl.concat(reopened.scan(reopened.runs, store.snapshot(), KeyRange()))
+        assert sorted(stored.rows()) == sorted(row for row in expected.values() if row[2])
+    assert entries(store, "rows") == 0
+    assert entries(store, "journal") < 40 * len(SHARDS.owned)

@@ -2,6 +2,7 @@
 
 A commit stores only its own run, in the journal. Rows are written behind, one per key, when the journal is long
 or memory is short. That goes through the hashes a slice per commit, and the last slice trims the journal.
+Rows that keep changing would be stale as soon as written, so while they fit they are only journaled once more.
 Runs always win over stored rows, so a crash between slices loses nothing.
 """
 
@@ -30,7 +31,7 @@ _COMMIT = "_commit"  # Which of this table's commits put the row, counted from i
 
 @dataclass
 class _WriteBehind:
-    through: int  # The last commit that it covers.
+    through: int | None  # The last commit that it covers; None if the rows only go to the journal again.
     blobs: dict[int, int]  # How much of each shard's journal that is.
     next_hash: int = 0
 
@@ -71,8 +72,14 @@ class Table:
         self._unjournaled.clear()
         size = self.size
         was_spilling, self.is_spilling = self.is_spilling, size > memory // 2
-        if self._behind is None and (self._journal_is_long() or (self.is_spilling and self._mostly_unwritten(memory))):
-            self._behind = _WriteBehind(self._commit, {shard: len(j.kept) for shard, j in self._journals.items()})
+        if self._behind is None:
+            blobs = {shard: len(journal.kept) for shard, journal in self._journals.items()}
+            if max(blobs.values(), default=0) >= JOURNAL_COMMITS or (
+                self.is_spilling and self._mostly_unwritten(memory)
+            ):
+                self._behind = _WriteBehind(self._commit, blobs)
+            elif self._journal_rows > max(SLICE_ROWS, JOURNAL_REPEATS * self._height):
+                self._behind = _WriteBehind(self._commit if self.is_spilling else None, blobs)
         self._commit += 1
         if self._behind:
             # Slices are small beside the memory. Once steps are kept small for it, they also outpace what is put.
@@ -168,11 +175,6 @@ class Table:
         if waiting:
             push_waiting()
 
-    def _journal_is_long(self) -> bool:
-        if any(len(journal.kept) >= JOURNAL_COMMITS for journal in self._journals.values()):
-            return True
-        return self._journal_rows > max(SLICE_ROWS, JOURNAL_REPEATS * self._height)
-
     def _mostly_unwritten(self, memory: int) -> bool:
         return self.size * self._unwritten_rows() > memory // 2 * self._height
 
@@ -188,14 +190,18 @@ class Table:
             unwritten = [
                 runs.between(run, start, end).filter(pl.col(_COMMIT) > self._written_through) for run in self.runs
             ]
-            for rows in runs.merge(unwritten, self.keys).iter_slices(_PACKED_ROWS):
-                self._write_rows(rows, writes)
+            merged = runs.merge(unwritten, self.keys)
+            if behind.through is None:
+                self._journal(merged, writes)
+            else:
+                for rows in merged.iter_slices(_PACKED_ROWS):
+                    self._write_rows(rows, writes)
         behind.next_hash = end
         if end == HASHES:
             for shard, blobs in behind.blobs.items():
                 for _ in range(blobs):
                     self._journals[shard].trim_oldest(writes)
-            self._written_through, self._behind, self._journal_rows = behind.through, None, 0
+            self._written_through, self._behind, self._journal_rows = behind.through or self._written_through, None, 0
             self._forget_deleted()
 
     def _write_rows(self, rows: pl.DataFrame, writes: Writes) -> None:

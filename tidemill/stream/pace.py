@@ -3,7 +3,7 @@
 SHORTEST_STEP = 0.02  # Seconds between commits, when caught up,
 LONGEST_STEP = 1.0  # and under backlog.
 _READ_SECONDS = 0.1
-_FIRST_RECORDS, _MOST_RECORDS = 64, 100_000
+_FIRST_RECORDS, _MOST_RECORDS = 64, 50_000
 
 
 class Pace:

@@ -72,8 +72,8 @@ class Feed:
         return all(self.positions[partition] >= end for partition, end in self.ends.items())
 
     def take(self, limit: int) -> list[Fetched]:
-        taken = []
-        while self._waiting and limit > 0:
+        taken: list[Fetched] = []
+        while self._waiting and (not taken or self._waiting[0].count <= limit):
             fetched = self._waiting.popleft()
             self._waiting_bytes -= fetched.size
             if fetched.count > limit:
