@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 from tests.engine.samples import SAMPLES, with_null
 from tidemill.batch import HASH, SLOT, WEIGHT
 from tidemill.state import keys, table
-from tidemill.state.keys import KeyRange, Shards, encode_keys
+from tidemill.state.keys import KeyRange, Shards, encode_keys, with_hash
 from tidemill.state.store import MAX_VALUE, Writes, prefix
 from tidemill.state.table import Table
 
