@@ -75,7 +75,10 @@ def test_the_store_holds_nothing_uncommitted(kafka, deploy):
 
 
 def test_a_worker_outlives_a_crash_of_its_broker(deploy):
-    with Broker() as broker, closing(Kafka(broker.servers)) as kafka:
+    # A lone broker that times a transaction out while it restarts, before its partitions have their leader back, writes
+    # no abort markers and leaves it hanging. So here only the worker's new producer ends the transaction.
+    settings = {"transaction.abort.timed.out.transaction.cleanup.interval.ms": 3_600_000}
+    with Broker(settings=settings) as broker, closing(Kafka(broker.servers)) as kafka:
         job = deploy("count", on=kafka, sinks=["copy", "counts"])
         kafka.spread(job.input, ids(0, 1000))
         worker = job.start()
