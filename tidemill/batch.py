@@ -17,6 +17,7 @@ HASH = "_hash"  # The fixed hash of a row's key, from the shuffle on.
 SLOT = "_slot"  # Which of the keys asked for a stored row answers.
 ID = "_id"  # Stands in for the key of a served row that has none.
 CARRIED = (WEIGHT, ORIGIN)
+SLICE = 4096  # Rows whose Python objects stay in the processor's cache together.
 
 weight = pl.col(WEIGHT)
 no_origin = pl.lit(None, pl.UInt32).alias(ORIGIN)
@@ -36,6 +37,11 @@ def collect(rows: pl.LazyFrame, groups: int = 0) -> Batch:
 def inserts(rows: pl.DataFrame, constants: Iterable[pl.Expr] = ()) -> Batch:
     """Weigh freshly read rows, and number them as their own origins."""
     return rows.with_columns(*constants, pl.lit(1, pl.Int64).alias(WEIGHT)).with_row_index(ORIGIN)
+
+
+def size_of(batch: Batch) -> int:
+    """About what it takes in memory. Polars leaves out the 16 bytes of each text value's view."""
+    return int(batch.estimated_size()) + 16 * batch.height
 
 
 def free_name(name: str, taken: Container[str]) -> str:

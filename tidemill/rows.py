@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Context, Decimal, DecimalException, Inexact, InvalidOperation
 from functools import cache
@@ -13,9 +14,9 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from tidemill.batch import isolate
+from tidemill.batch import CODE_ERRORS, isolate
 from tidemill.errors import PlanError
-from tidemill.schema import RECORD, UNTYPED, map_dtype
+from tidemill.schema import RECORD, UNTYPED, has_leaf, map_dtype
 
 DECODE_ERRORS = (msgspec.DecodeError, RecursionError, TypeError, ValueError)
 
@@ -51,7 +52,8 @@ class RowType:
     def __init__(self, schema: pl.Schema, for_python: bool = False) -> None:
         """Rows `for_python` stay whole objects, where columns would only give the same values back."""
         self.schema = schema
-        self._whole = schema == UNTYPED or (for_python and all(dtype in _AS_IN_PYTHON for dtype in schema.values()))
+        self._plain = all(dtype in _AS_IN_PYTHON for dtype in schema.values())
+        self._whole = schema == UNTYPED or (for_python and self._plain)
         self.struct: Any = dict[str, Any]
         if schema == UNTYPED:
             return
@@ -62,6 +64,7 @@ class RowType:
             )
         names = {f"f{index}": name for index, name in enumerate(schema)}
         fields = [(field, _python_type(schema[name], name) | None, None) for field, name in names.items()]
+        self._lists: list[Any] = [list[kind] for _, kind, _ in fields]  # type: ignore[valid-type]
         checks = {"__post_init__": check} if (check := _row_check(schema, names)) else {}
         self.struct = msgspec.defstruct("Row", fields, rename=names, namespace=checks, gc=False)
         self._columns = [
@@ -88,6 +91,14 @@ class RowType:
             return self.to_columns(msgspec.convert(items, list[self.struct]), {})  # type: ignore[name-defined]
         except msgspec.ValidationError:
             return self.decode(self._convert_one, items)
+
+    def convert_columns(self, columns: list[list[Any]]) -> Decoded:
+        """Check Python values that are in columns already, which spares an object for each row."""
+        if self._plain:
+            with suppress(*CODE_ERRORS):
+                checked = map(msgspec.convert, columns, self._lists)
+                return Decoded(pl.DataFrame(list(map(pl.Series, self.schema, checked, self.schema.values()))), {})
+        return self.convert(_dict_maker(tuple(self.schema))(zip(*columns, strict=True)))
 
     def _convert_one(self, item: Any) -> Any:
         try:
@@ -144,14 +155,14 @@ def detached(value: Any) -> Any:
     return list(map(detached, value)) if isinstance(value, list) else value
 
 
-def to_dicts(rows: pl.DataFrame) -> Iterator[dict[str, Any]]:
+def to_dicts(rows: pl.DataFrame) -> list[dict[str, Any]]:
     """Each row as a dict of its own."""
     if rows.columns != [RECORD]:
-        return map(_dict_maker(tuple(rows.columns)), *(column.to_list() for column in rows))
+        return _dict_maker(tuple(rows.columns))(zip(*(column.to_list() for column in rows), strict=True))
     whole = rows[RECORD].to_list()
     if whole and isinstance(whole[0], msgspec.Struct):
-        return map(_dict_maker(whole[0].__struct_encode_fields__, from_struct=True), whole)
-    return map(dict, whole)
+        return _dict_maker(whole[0].__struct_encode_fields__, from_struct=True)(whole)
+    return list(map(dict, whole))
 
 
 # Spelled-out attributes and dict displays are two to three times as fast as `attrgetter` and `dict(zip())`.
@@ -164,11 +175,12 @@ def _column_getter(field: str) -> Any:
 
 
 @cache
-def _dict_maker(names: tuple[str, ...], from_struct: bool = False) -> Any:
+def _dict_maker(names: tuple[str, ...], from_struct: bool = False) -> Callable[[Iterable[Any]], list[dict[str, Any]]]:
     fields = [f"f{index}" for index in range(len(names))]
-    parameters, owner = ("row", "row.") if from_struct else (", ".join(fields), "")
+    each, owner = ("row", "row.") if from_struct else (f"{', '.join(fields)},", "")
     items = ", ".join(f"name_{field}: {owner}{field}" for field in fields)
-    return eval(f"lambda {parameters}: {{{items}}}", {f"name_f{index}": name for index, name in enumerate(names)})
+    code = f"lambda rows: [{{{items}}} for {each} in rows]"
+    return eval(code, {f"name_{field}": name for field, name in zip(fields, names, strict=True)})  # type: ignore[no-any-return]
 
 
 def _plain(value: object) -> object:
@@ -220,10 +232,7 @@ def _row_check(schema: pl.Schema, fields: Iterable[str]) -> Callable[[Any], None
 
 
 def _may_round(dtype: Any) -> bool:
-    def rounds(leaf: Any) -> bool:
-        return leaf in (pl.Decimal, pl.Float32) or getattr(leaf, "time_unit", None) == "ms"
-
-    return bool(map_dtype(dtype, lambda leaf: pl.Null if rounds(leaf) else leaf) != dtype)
+    return has_leaf(dtype, lambda leaf: leaf in (pl.Decimal, pl.Float32) or getattr(leaf, "time_unit", None) == "ms")
 
 
 def _check(value: Any, dtype: Any) -> None:

@@ -61,6 +61,11 @@ def map_dtype(dtype: Any, leaf: Callable[[Any], Any]) -> Any:
     return leaf(dtype)
 
 
+def has_leaf(dtype: Any, test: Callable[[Any], bool]) -> bool:
+    """Whether any scalar type inside `dtype` passes the test."""
+    return bool(map_dtype(dtype, lambda leaf: pl.Unknown if test(leaf) else leaf) != dtype)
+
+
 def spell(dtype: Any) -> str:
     """A type's name in stored descriptions, which must not change when Polars's way of printing it does."""
     if isinstance(dtype, pl.Struct):

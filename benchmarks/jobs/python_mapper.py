@@ -9,6 +9,6 @@ def mapper(event):
 
 job = tm.Job("bench-python-mapper")
 
-events = job.stream("events", {"id": int, "key": str, "value": int, "time": int, "region": str, "note": str})
+events = job.stream("events", {"key": str, "value": int})  # As for Flink, only the used fields are declared.
 pairs = events.flat_map(mapper, {"key": str, "value": int})
 job.query("totals", pairs.group_by("key").reduce(n=tm.count(), total=tm.sum("value")))

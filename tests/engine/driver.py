@@ -5,7 +5,7 @@ import json
 from contextlib import ExitStack
 
 from tidemill.batch import collect
-from tidemill.stream import dataflow
+from tidemill.stream import combiner
 from tidemill.stream.directory import open_store
 from tidemill.stream.options import Options
 from tidemill.stream.selection import Selection
@@ -14,7 +14,7 @@ from tidemill.stream.worker import Worker, patiently
 
 def merge_as_if_large(monkeypatch):
     """Large merges run on Polars's other engine."""
-    monkeypatch.setattr(dataflow, "collect", lambda rows, groups=0: collect(rows, groups << 20))
+    monkeypatch.setattr(combiner, "collect", lambda rows, groups=0: collect(rows, groups << 20))
 
 
 class Driver:

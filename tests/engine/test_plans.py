@@ -27,7 +27,7 @@ def test_row_wise_steps_fuse_into_one_query_with_the_combiner(monkeypatch):
         assert rows_of(steps, SCHEMA, [{"k": "a", "n": 0, "l": [1, 2]}]) == [("a", 2 * length)]
         return len(calls)
 
-    assert queries_run(1) == queries_run(10) == 2  # The map side, and the merge after the shuffle.
+    assert queries_run(1) == queries_run(10) == 1
 
 
 def test_a_shared_step_runs_once():

@@ -15,7 +15,7 @@ from tests.engine.oracle import Oracle, bag
 from tests.engine.random_jobs import RandomJob
 from tidemill.connectors.formats.json import to_json
 from tidemill.state import table
-from tidemill.stream import dataflow
+from tidemill.stream import combiner
 
 SEEDS = range(*map(int, os.environ.get("TIDEMILL_TEST_SEEDS", "0:40").split(":")))
 
@@ -26,8 +26,8 @@ def shrink_thresholds(random, monkeypatch):
         monkeypatch.setattr(table, "JOURNAL_COMMITS", random.choice([1, 2, 3]))
         monkeypatch.setattr(table, "SLICE_ROWS", random.choice([1, 4]))
     if random.random() < 0.5:
-        monkeypatch.setattr(dataflow, "_WORTH_COMBINING", 2)
-        monkeypatch.setattr(dataflow, "_REST_BATCHES", 1)
+        monkeypatch.setattr(combiner, "_WORTH_COMBINING", 100)
+        monkeypatch.setattr(combiner, "_REST_TURNS", 1)
     if random.random() < 0.3:
         merge_as_if_large(monkeypatch)
     return random.choice([64, 4096, 1 << 30])

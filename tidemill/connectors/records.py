@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tidemill.batch import SLICE
+
 MAX_RECORD = 64 << 20
-SLICE = 4096  # Records whose Python objects stay in the processor's cache together.
 
 METADATA = pl.Schema(
     {

@@ -1,23 +1,23 @@
 """Row-wise steps written as Python functions. Each runs in one tight loop per batch."""
 
 import inspect
+from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from tidemill.batch import CARRIED, CODE_ERRORS, WEIGHT, Batch, isolate, no_origin
+from tidemill.batch import CARRIED, CODE_ERRORS, SLICE, WEIGHT, Batch, isolate, no_origin
 from tidemill.operators.contract import Failure, Fallible, Show
 from tidemill.rows import RowType, detached, to_dicts
 from tidemill.schema import spell
 
 # Set by whoever runs operators, since they own no event loop: gives each awaitable's result or exception, in order.
 await_all: ContextVar[Callable[[Sequence[Awaitable[Any]]], list[Any]]] = ContextVar("await_all")
-
-_SLICE = 4096  # Rows whose Python objects stay in the processor's cache together.
 
 
 def _is_async(function: Callable[..., Any]) -> bool:
@@ -30,10 +30,10 @@ async def _result_of(function: Callable[[Any], Any], argument: object) -> Any:
     return [_copy(item) async for item in result] if inspect.isasyncgen(result) else await result
 
 
-def _as_dicts(rows: pl.DataFrame) -> Iterator[tuple[int, Iterator[dict[str, Any]] | BaseException]]:
+def _as_dicts(rows: pl.DataFrame) -> Iterator[tuple[int, list[dict[str, Any]] | BaseException]]:
     """In slices. A row fails alone if Python cannot hold it, as with a time before the year 1."""
-    for start in range(0, rows.height, _SLICE):
-        yield from isolate(to_dicts, rows.slice(start, _SLICE), start)
+    for start in range(0, rows.height, SLICE):
+        yield from isolate(to_dicts, rows.slice(start, SLICE), start)
 
 
 def _unwrap(result: Any) -> Any:
@@ -48,6 +48,32 @@ def _copy(row: Any) -> Any:
     return detached(row)
 
 
+class _Gave(NamedTuple):
+    columns: list[list[Any]]
+    ends: list[int]  # After each input row's outputs.
+    errors: dict[int, BaseException]
+
+
+@cache
+def _loop(width: int, many: bool) -> Any:
+    """Spelled out for its number of columns, it takes two thirds of the time. Users' names are passed as values."""
+    fields = range(width)
+    code = f"""
+def loop(function, rows, flat, ends, errors, {", ".join(f"{kind}{n}" for kind in ("name", "column") for n in fields)}):
+    for row in rows:
+        try:
+            for item in {"function(row) or ()" if many else "(function(row),)"}:
+                if type(item) is not flat:
+                    item = copy(item)
+                {"; ".join(f"column{n}.append(item.get(name{n}))" for n in fields)}
+        except CODE_ERRORS as error:
+            errors[len(ends)] = error
+        ends.append(len(column0))
+"""
+    exec(code, names := {"copy": _copy, "CODE_ERRORS": CODE_ERRORS})
+    return names["loop"]
+
+
 @dataclass(frozen=True, eq=False)
 class MapRows(Fallible):
     """`map`, or with `many`, `flat_map`. A row whose call fails gives nothing."""
@@ -60,14 +86,17 @@ class MapRows(Fallible):
         frames, counts = [self.output.convert([]).rows], [np.empty(0, np.int64)]
         failures: dict[int, BaseException] = {}
         for start, given in _as_dicts(batch.drop(CARRIED)):
-            outputs, ends, errors = ([], [0], {0: given}) if isinstance(given, BaseException) else self._call(given)
-            rows, misfits = self.output.convert(outputs)
+            columns, ends, errors = self._call([] if isinstance(given, BaseException) else given)
+            if isinstance(given, BaseException):
+                ends, errors = [0], {0: given}
+            rows, misfits = self.output.convert_columns(columns)
             for index, reason in misfits.items():
-                error = TypeError(f"the function gave {outputs[index]!r:.200}, which does not fit its schema: {reason}")
-                errors.setdefault(int(np.searchsorted(ends, index, side="right")), error)
+                gave = {name: column[index] for name, column in zip(self.output.schema, columns, strict=True)}
+                error = TypeError(f"the function gave {gave!r:.200}, which does not fit its schema: {reason}")
+                errors.setdefault(bisect_right(ends, index), error)
             failures |= {start + row: error for row, error in errors.items()}
             frames.append(rows)
-            counts.append(np.diff(np.array(ends), prepend=0))
+            counts.append(np.diff(pl.Series(ends, dtype=pl.Int64).to_numpy(), prepend=0))
 
         parents = np.repeat(np.arange(batch.height, dtype=np.uint32), np.concatenate(counts))
         mapped = pl.concat(frames, rechunk=True).hstack(batch.select(CARRIED).gather(parents))
@@ -75,24 +104,15 @@ class MapRows(Fallible):
             mapped = mapped.filter(pl.Series(~np.isin(parents, list(failures))))
         return mapped, [Failure(row, failures[row]) for row in sorted(failures)]
 
-    def _call(self, rows: Iterator[dict[str, Any]]) -> tuple[list[Any], list[int], dict[int, BaseException]]:
-        """Return all outputs, where each row's outputs end, and the errors by row."""
-        function, many = self.function, self.many
+    def _call(self, rows: list[dict[str, Any]]) -> _Gave:
+        function = self.function
         if _is_async(function):
-            rows, function = iter(await_all.get()([_result_of(function, row) for row in rows])), _unwrap
-        flat = None if many and any(dtype.is_nested() for dtype in self.output.schema.values()) else dict
-        outputs: list[Any] = []
-        ends: list[int] = []
-        errors: dict[int, BaseException] = {}
-        for row in rows:
-            try:
-                result = function(row)
-                for item in (result or ()) if many else (result,):
-                    outputs.append(item.copy() if type(item) is flat else _copy(item))
-            except CODE_ERRORS as error:
-                errors[len(ends)] = error
-            ends.append(len(outputs))
-        return outputs, ends, errors
+            rows, function = await_all.get()([_result_of(function, row) for row in rows]), _unwrap
+        is_flat = not any(dtype.is_nested() for dtype in self.output.schema.values())
+        gave = _Gave([[] for _ in self.output.schema], [], {})
+        loop = _loop(len(gave.columns), self.many)
+        loop(function, rows, dict if is_flat else None, gave.ends, gave.errors, *self.output.schema, *gave.columns)
+        return gave
 
     def describe(self, show: Show) -> str:
         return f"{'flat_map' if self.many else 'map'} to {_columns(self.output.schema)}"

@@ -1,26 +1,25 @@
 """Pushes batches through the plan: map steps at once, keyed steps once per commit, after the shuffle."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import polars as pl
 
-from tidemill.batch import CODE_ERRORS, HASH, ORIGIN, Batch, collect, isolate
-from tidemill.errors import CodeError, TidemillError
+from tidemill.batch import CODE_ERRORS, HASH, ORIGIN, Batch, collect, isolate, size_of
+from tidemill.errors import CodeError
 from tidemill.operators.contract import Fallible, Keyed
 from tidemill.operators.remember import RowFailed
 from tidemill.rows import detached
 from tidemill.schema import RECORD, UNTYPED
 from tidemill.state.keys import Shards, with_hash
 from tidemill.state.table import Table
-from tidemill.stream.failures import NOTHING_KEPT, Failed, Rejection, account_for, describe
+from tidemill.stream.combiner import Combiner
+from tidemill.stream.failures import NOTHING_KEPT, Failed, Rejection, account_for, code_error, describe
 from tidemill.stream.intake import Chunk
 from tidemill.stream.node import Node
 from tidemill.stream.plan import Chain, Plan, extend
-
-_WORTH_COMBINING = 4096  # Fewer rows are cheaper to merge with the rest, at the commit.
-_REST_BATCHES = 16  # How long a combiner that did not shrink its input steps aside.
 
 
 @dataclass
@@ -30,14 +29,13 @@ class Results:
     changes: dict[str, list[Batch]] = field(default_factory=lambda: defaultdict(list))  # By query.
     rejections: list[Rejection] = field(default_factory=list)
     shuffled: list[tuple[Node, int, Batch]] = field(default_factory=list)  # Partials for other workers' shards.
-    size: int = 0  # In bytes, with the partials that wait for the shuffle.
+    size: int = 0  # In bytes.
 
 
 class Dataflow:
-    def __init__(self, plan: Plan, tables: Mapping[Node, Table], shards: Shards) -> None:
+    def __init__(self, plan: Plan, tables: Mapping[Node, Table], shards: Shards, memory: int) -> None:
         self._plan, self._tables, self._shards = plan, tables, shards
-        self._partials: dict[Node, list[Batch]] = defaultdict(list)
-        self._resting: dict[Node, int] = defaultdict(int)
+        self._combiners = {node: Combiner(operator, memory) for node, operator in plan.tables.items()}
         self.results = Results()
 
     def seed(self) -> bool:
@@ -51,7 +49,7 @@ class Dataflow:
                     and self._tables[node].get(hashed).is_empty()
                 ):
                     self.receive(node, nothing)
-        return bool(self._partials)
+        return any(combiner.size for combiner in self._combiners.values())
 
     def emit(self, node: Node, batch: Batch, chunk: Chunk | None) -> None:
         """Pass on what a node gave. Until the first shuffle, rows can be traced to the records of `chunk`."""
@@ -61,7 +59,7 @@ class Dataflow:
             # The chunk is gone by the commit, and a sink needs only each row's partition.
             kept = batch.with_columns(chunk.partitions(batch[ORIGIN]).alias(ORIGIN)) if chunk else batch
             self.results.changes[query.name].append(kept)
-            self.results.size += _size(kept)
+            self.results.size += size_of(kept)
         for chain in self._plan.chains[node]:
             last = chain[-1]
             shared = node.schema == UNTYPED and chain is not self._plan.chains[node][-1]
@@ -73,30 +71,26 @@ class Dataflow:
 
     def receive(self, node: Node, partials: Batch) -> None:
         if partials.height:
-            self._partials[node].append(partials)
-            self.results.size += _size(partials)
+            with _blaming(node):
+                self._combiners[node].add(partials)
+
+    @property
+    def size(self) -> int:
+        """The bytes that wait for the commit."""
+        return self.results.size + sum(combiner.size for combiner in self._combiners.values())
 
     def advance(self) -> Results:
         """Step each table in order, and hand over all that has come out."""
         for node, operator in self._plan.tables.items():
-            if waiting := self._partials.pop(node, None):
-                self.emit(node, self._step(node, operator, waiting), None)
+            if self._combiners[node].size:
+                self.emit(node, self._step(node, operator), None)
         results, self.results = self.results, Results()
         return results
 
-    def _step(self, node: Node, operator: Keyed, waiting: list[Batch]) -> Batch:
-        try:
-            merged = collect(operator.merge(pl.concat(waiting).lazy()), sum(map(len, waiting))).rechunk()
-            waiting.clear()
-            own = self._shuffle(node, with_hash(merged, operator.keys))
+    def _step(self, node: Node, operator: Keyed) -> Batch:
+        with _blaming(node):
+            own = self._shuffle(node, with_hash(self._combiners[node].drain(), operator.keys))
             return operator.step(own, self._tables[node]) if own.height else node.empty()
-        except RowFailed as failed:
-            next(account_for([Failed(0, failed.cause, node)], failed.row, None))
-            raise
-        except TidemillError:
-            raise
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-            raise CodeError(f"{describe(error, node)}\n{NOTHING_KEPT}.") from None
 
     def _shuffle(self, node: Node, partials: Batch) -> Batch:
         """Rows for this worker's own shards stay in memory."""
@@ -134,18 +128,7 @@ class Dataflow:
 
     def _query(self, chain: Chain, batch: Batch) -> Batch:
         rows, last = extend(batch.lazy(), chain), chain[-1]
-        if not isinstance(last.operator, Keyed):
-            return collect(rows)
-        partials = collect(last.operator.lift(rows))
-        if partials.height < _WORTH_COMBINING:
-            return partials
-        if self._resting[last]:
-            self._resting[last] -= 1
-            return partials
-        combined = collect(last.operator.merge(partials.lazy()))
-        if combined.height > partials.height // 2:
-            self._resting[last] = _REST_BATCHES
-        return combined
+        return collect(last.operator.lift(rows) if isinstance(last.operator, Keyed) else rows)
 
     def _reject(self, failures: list[Failed], batch: Batch, chunk: Chunk | None) -> None:
         if failures:
@@ -154,6 +137,17 @@ class Dataflow:
     def reject(self, rejections: list[Rejection]) -> None:
         self.results.rejections += rejections
         self.results.size += sum(200 + len(each.raw or b"") for each in rejections)
+
+
+@contextmanager
+def _blaming(node: Node) -> Iterator[None]:
+    """From the shuffle on, a failure has no record to name or to reject."""
+    try:
+        yield
+    except RowFailed as failed:
+        raise code_error(Failed(0, failed.cause, node), failed.row, None) from None
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise CodeError(f"{describe(error, node)}\n{NOTHING_KEPT}.") from None
 
 
 def _failing_step(chain: Chain, row: Batch) -> Node:
@@ -168,7 +162,3 @@ def _failing_step(chain: Chain, row: Batch) -> Node:
 def _with_own_records(batch: Batch) -> Batch:
     """A function may change a record of a source with no schema, and the next must not see that."""
     return batch.with_columns(pl.Series(RECORD, list(map(detached, batch[RECORD])), pl.Object))
-
-
-def _size(batch: Batch) -> int:
-    return int(batch.estimated_size()) + 16 * batch.height

@@ -71,7 +71,7 @@ class Engine:
             name: Intake(each, plan.in_use[each.node], name in self._proven, plan.feeds_only_python(each.node))
             for name, each in inputs.items()
         }
-        self._dataflow = Dataflow(plan, self.tables, shards)
+        self._dataflow = Dataflow(plan, self.tables, shards, options.memory)
         self._tally = Tally()
         self._unfilled_sinks = {name for name in self._manifest.new_sinks if plan.queries[name].view}
         self.has_work = self._dataflow.seed() or bool(self._unfilled_sinks)
@@ -81,7 +81,7 @@ class Engine:
         """Whether the step holds as much as it should. Finishing it takes several times that."""
         # Rows that are written behind pass through Python objects, which take several times more again.
         spilling = any(table.is_spilling for table in self.tables.values())
-        return self._dataflow.results.size > self._memory // (64 if spilling else 16)
+        return self._dataflow.size > self._memory // (64 if spilling else 16)
 
     def take(self, arrivals: Arrivals) -> tuple[int, int]:
         """Return how many records there were, and the bytes that they and their results took."""
@@ -92,7 +92,7 @@ class Engine:
                 raise StateError(
                     f"The job's inbox has rows for an unknown table, {table!r}. Rebuild with `tidemill reset`."
                 )
-        records, size = 0, -self._dataflow.results.size
+        records, size = 0, -self._dataflow.size
         for source, parts in groupby(arrivals.records, lambda part: part.source):
             intake = self.intakes[source]
             batch, chunk = intake.decode(list(parts))
@@ -101,7 +101,7 @@ class Engine:
             self._dataflow.reject(list(rejections(chunk)))
             if batch is not None:
                 self._dataflow.emit(intake.input.node, batch, chunk)
-        return records, size + self._dataflow.results.size
+        return records, size + self._dataflow.size
 
     def finish_step(self, positions: Positions) -> tuple[Step | None, Tally]:
         """No step if nothing has changed, so that an idle job writes nothing."""

@@ -52,17 +52,15 @@ def account_for(failures: Sequence[Failed], batch: Batch, chunk: Chunk | None) -
     origins = batch[ORIGIN].gather([failed.row for failed in failures]).to_list() if chunk else [None] * len(failures)
     records = chunk.locate(origin for origin in origins if origin is not None) if chunk else iter(())
     seen = set()
-    for (row, cause, node), origin in zip(failures, origins, strict=True):
+    for failed, origin in zip(failures, origins, strict=True):
+        row, cause, node = failed
         record = None if origin is None else next(records)
-        reason = cause if isinstance(cause, str) else describe(cause, node)
-        if chunk is None or not (isinstance(cause, str) or chunk.input.source.rejects_code_errors):
-            culprit = (
-                f"the record at {record.place}: {record.raw!r:.300}"
-                if record
-                else f"the row {_as_json(batch, row):.300}"
-            )
-            way_out = ", or set on_code_error='reject' on the stream to send such records to _rejected" if chunk else ""
-            raise CodeError(f"{reason}\nIt failed on {culprit}\n{NOTHING_KEPT}{way_out}.")
+        if chunk is None:
+            raise code_error(failed, batch, record)
+        if not (isinstance(cause, str) or chunk.input.source.rejects_code_errors):
+            way_out = ", or set on_code_error='reject' on the stream to send such records to _rejected"
+            raise code_error(failed, batch, record, way_out)
+        reason = describe(cause, node)
         if record is None:
             yield Rejection(chunk.input.source.name, None, None, reason, _as_json(batch, row).encode())
         elif (origin, reason) not in seen:
@@ -70,7 +68,15 @@ def account_for(failures: Sequence[Failed], batch: Batch, chunk: Chunk | None) -
             yield _of_record(record, reason)
 
 
-def describe(error: BaseException, node: Node) -> str:
+def code_error(failed: Failed, batch: Batch, record: Record | None, way_out: str = "") -> CodeError:
+    row = f"the row {_as_json(batch, failed.row):.300}"
+    culprit = f"the record at {record.place}: {record.raw!r:.300}" if record else row
+    return CodeError(f"{describe(failed.cause, failed.node)}\nIt failed on {culprit}\n{NOTHING_KEPT}{way_out}.")
+
+
+def describe(error: str | BaseException, node: Node) -> str:
+    if isinstance(error, str):
+        return error
     return f"{users_line(error) or node.site}: {type(error).__name__}: {first_line(error):.500}".removesuffix(": ")
 
 

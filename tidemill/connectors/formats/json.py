@@ -10,7 +10,7 @@ import polars as pl
 from tidemill.connectors.formats.base import Format, utf8_failures
 from tidemill.connectors.records import Block
 from tidemill.rows import DECODE_ERRORS, Decoded, RowType
-from tidemill.schema import map_dtype
+from tidemill.schema import has_leaf
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def _needs_help(dtype: pl.DataType) -> bool:
 
 
 def _writable(value: pl.Expr, dtype: Any) -> pl.Expr:
-    if map_dtype(dtype, lambda leaf: pl.Null if _needs_help(leaf) else leaf) == dtype:
+    if not has_leaf(dtype, _needs_help):
         return value
     if isinstance(dtype, pl.Struct):
         fields = (_writable(pl.field(field.name), field.dtype).alias(field.name) for field in dtype.fields)

@@ -19,4 +19,4 @@ class Values(Format):
         return row_type.convert(values)
 
     def encode(self, rows: pl.DataFrame) -> list[Any]:
-        return list(to_dicts(rows))
+        return to_dicts(rows)

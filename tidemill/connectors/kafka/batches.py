@@ -5,14 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, groupby
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 from aiokafka.record.default_records import DefaultRecordBatch
 from crc32c import crc32c
 
+from tidemill.batch import SLICE
 from tidemill.connectors.kafka.blocks import SIDE_BY_SIDE, blocks_of
 from tidemill.connectors.kafka.cluster import Partition
-from tidemill.connectors.records import SLICE, Block, Records
+from tidemill.connectors.records import Block, Records
 from tidemill.errors import DataError
 
 # Base offset, length, magic, CRC, attributes, last offset's delta, producer id, record count.
@@ -22,8 +24,9 @@ _CHECKED_FROM = 21
 _CODEC, _TRANSACTIONAL, _CONTROL = 0x07, 0x10, 0x20
 
 
-class RawBatch(NamedTuple):
+class RawBatch(msgspec.Struct, gc=False):
     data: memoryview
+    at: int  # Where it starts in the fetch's bytes.
     first: int
     end: int
     size: int  # In records, which is less than end - first after compaction.
@@ -37,17 +40,19 @@ class Fetched:
     partition: Partition
     start: int
     end: int
+    data: memoryview
     batches: list[RawBatch] = field(default_factory=list)
 
     @cached_property
     def size(self) -> int:
         """In bytes, as fetched."""
-        return sum(len(batch.data) for batch in self.batches)
+        return sum([len(batch.data) for batch in self.batches])
 
     @cached_property
     def count(self) -> int:
         """At most so many records."""
-        return sum(map(self._count_of, self.batches))
+        outer = self.batches[:1] + self.batches[1:][-1:]  # Only these can reach past the ends.
+        return sum(map(self._count_of, outer)) + sum([batch.size for batch in self.batches[1:-1]])
 
     def split(self, count: int) -> tuple["Fetched", "Fetched"]:
         """Fewer than all of the records, and the rest. A batch that the cut goes through is in both."""
@@ -55,8 +60,8 @@ class Fetched:
         while count >= (held := self._count_of(self.batches[index])):
             count, index = count - held, index + 1
         cut = max(self.batches[index].first, self.start) + count
-        head = Fetched(self.partition, self.start, cut, self.batches[: index + bool(count)])
-        return head, Fetched(self.partition, cut, self.end, self.batches[index:])
+        head = Fetched(self.partition, self.start, cut, self.data, self.batches[: index + bool(count)])
+        return head, Fetched(self.partition, cut, self.end, self.data, self.batches[index:])
 
     def records(self) -> Iterator[Any]:
         return chain.from_iterable(map(self.records_of, self.batches))
@@ -82,18 +87,18 @@ class Fetched:
 
 def walk(partition: Partition, start: int, data: memoryview, aborted: Sequence[tuple[int, int]]) -> Fetched:
     """`aborted` has the producer and the first offset of each aborted transaction that the data touches."""
-    fetched = Fetched(partition, start, start)
+    fetched = Fetched(partition, start, start, data)
     coming_aborts = sorted(aborted, key=lambda abort: abort[1], reverse=True)
     aborting = set()
-    at = 0
-    while at + _HEADER.size <= len(data):
+    at, last_header, reached = 0, len(data) - _HEADER.size, start
+    while at <= last_header:
         first, length, magic, crc, attributes, delta, producer, size = _HEADER.unpack_from(data, at)
-        batch = data[at : (at := at + _UNCOUNTED + length)]
+        batch = data[(began := at) : (at := at + _UNCOUNTED + length)]
         if magic == 2 and at > len(data):
             break  # The fetch's size limit cut it, and the next one starts with it.
-        if magic != 2 or len(batch) < _HEADER.size or crc32c(batch[_CHECKED_FROM:]) != crc:
+        if magic != 2 or length < _HEADER.size - _UNCOUNTED or crc32c(batch[_CHECKED_FROM:]) != crc:
             raise DataError(
-                f"Topic {partition.topic!r}, partition {partition.number}, offset {fetched.end}: the batch is damaged, "
+                f"Topic {partition.topic!r}, partition {partition.number}, offset {reached}: the batch is damaged, "
                 "or older than Kafka 0.11. Check the broker's disk, or copy the sound records to a new topic."
             )
         end = first + delta + 1
@@ -102,8 +107,10 @@ def walk(partition: Partition, start: int, data: memoryview, aborted: Sequence[t
         if attributes & _CONTROL:
             aborting.discard(producer)  # Its transaction ends here. Compaction may have emptied the marker.
         elif size and end > start and not (attributes & _TRANSACTIONAL and producer in aborting):
-            fetched.batches.append(RawBatch(batch, first, end, size, attributes & _CODEC > 0))
-        fetched.end = max(fetched.end, end)
+            fetched.batches.append(RawBatch(batch, began, first, end, size, attributes & _CODEC > 0))
+        if end > reached:
+            reached = end
+    fetched.end = reached
     return fetched
 
 
@@ -125,7 +132,8 @@ class KafkaRecords(Records):
             batches = list(run)
             counts = [batch.size for batch in batches]
             if is_plain and sum(counts) >= max(SLICE // 4, SIDE_BY_SIDE * max(counts)):
-                for part, block in blocks_of([batch.data for batch in batches], counts):
+                starts, sizes = [batch.at for batch in batches], [len(batch.data) for batch in batches]
+                for part, block in blocks_of(self.fetched.data, starts, sizes, counts):
                     yield block, self._slices_of(batches[part])
             else:
                 yield None, self._slices_of(batches)

@@ -11,13 +11,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tidemill.connectors.records import SLICE, Block
+from tidemill.batch import SLICE
+from tidemill.connectors.records import Block
 
 Places: TypeAlias = NDArray[np.intp]
 
 SIDE_BY_SIDE = 48  # With fewer batches than this, NumPy's cost per call outweighs the gain.
 _BATCH_HEADER = 61
-_PADDING = 8
 _FEW_GAPS = 64
 
 # What each two bytes mean as a zigzag varint. One that is longer reads as -1, as null does.
@@ -27,25 +27,25 @@ _ZIGZAG = _PAIRS & 0x7F | (_WIDTH - 1) * (_PAIRS >> 8 & 0x7F) << 7
 _TOO_LONG = _PAIRS & 0x8080 == 0x8080
 _VALUE = np.where(_TOO_LONG, -1, _ZIGZAG >> 1 ^ -(_ZIGZAG & 1))
 # From a length to the end of what it measures. One that is too long leads past any end.
-_SPAN = np.where(_TOO_LONG, 1 << 30, _WIDTH + np.maximum(_VALUE, 0)).astype(np.int32)
+_SPAN = np.where(_TOO_LONG, 1 << 30, _WIDTH + np.maximum(_VALUE, 0))
 
 
-def blocks_of(batches: Sequence[memoryview], counts: Sequence[int]) -> Iterator[tuple[slice, Block | None]]:
+def blocks_of(
+    fetched: memoryview, starts: Sequence[int], sizes: Sequence[int], counts: Sequence[int]
+) -> Iterator[tuple[slice, Block | None]]:
     """Cut whole, uncompressed batches into runs, each with its values as a block if they could all be found."""
-    sizes = np.array(list(map(len, batches)))
-    ends = np.cumsum(sizes)
-    data = np.frombuffer(bytearray().join([*batches, bytes(_PADDING)]), np.uint8)
-    records = _record_starts(data, ends - sizes, ends, np.array(counts))
+    data, ends = np.frombuffer(fetched, np.uint8), np.add(starts, sizes)
+    records = _record_starts(data, np.array(starts), ends, np.array(counts))
     if records is None:
         yield slice(None), None
         return
     before = np.cumsum([0, *counts])
     step = max(1, SLICE // max(counts))
-    for first in range(0, len(batches), step):
-        last = min(first + step, len(batches))
-        start = int(ends[first] - sizes[first])
-        block = _block(data[start : ends[last - 1] + _PADDING], records[before[first] : before[last]] - start)
-        yield slice(first, last), block
+    for first in range(0, len(counts), step):
+        last = min(first + step, len(counts))
+        # Copied a run at a time, so that it stays in the processor's cache until it is decoded.
+        run = data[starts[first] : ends[last - 1]].copy()
+        yield slice(first, last), _block(run, records[before[first] : before[last]] - starts[first])
 
 
 def _unaligned(data: NDArray[np.uint8], dtype: str) -> NDArray[Any]:
@@ -57,9 +57,9 @@ def _record_starts(data: NDArray[np.uint8], starts: Places, ends: Places, counts
     pairs = _unaligned(data, "<u2")
     places = np.empty((counts.max() + 1, len(counts)), np.intp)
     places[0] = starts + _BATCH_HEADER
-    limits = ends + 1  # A batch that has run out stays within the data, and one that overshoots is noticed.
-    for here, following in pairwise(places):
-        np.minimum(here + _SPAN.take(pairs[here]), limits, out=following)
+    last = np.full(len(counts), len(pairs) - 1)
+    for here, following in pairwise(places):  # A batch that has run out walks on through whatever follows it.
+        np.add(here, _SPAN.take(pairs[np.minimum(here, last)]), out=following)
     if (places[counts, np.arange(len(counts))] != ends).any():
         return None
     starts_by_batch: Places = places.T[np.arange(len(places)) < counts[:, None]]
