@@ -9,6 +9,8 @@ else:
 
     def __getattr__(name):
         # Loaded on first use, because the command must set up Polars's allocator before Polars is imported.
+        if name == "testing":
+            return import_module("tidemill.testing")
         api = import_module("tidemill.api")
         if name not in ("__all__", *api.__all__):
             raise AttributeError(f"module 'tidemill' has no attribute {name!r}")

@@ -1,75 +1,191 @@
-"""Asks a running job over HTTP."""
+"""Reads, follows and feeds a running job from Python. `Client` is `AsyncClient`, run on a thread of its own."""
 
-import asyncio
+import base64
 import json
-from collections.abc import AsyncIterator, Sequence
-from typing import Any, Self
+import os
+import uuid
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from datetime import date, time
+from types import MappingProxyType
+from typing import Any, Self, TypeAlias
 from urllib.parse import quote, urlencode
 
-import aiohttp
 import msgspec
+import polars as pl
 
-from tidemill.errors import SetupError
+from tidemill.connection import Connection
+from tidemill.connectors.formats import FORMATS, MEDIA_TYPES
+from tidemill.connectors.formats.values import records_in
+from tidemill.errors import SetupError, named
+from tidemill.rows import to_dicts
 
-_CONNECT_TRIES = 25  # A job that was started a moment ago is not listening yet.
+Row: TypeAlias = dict[str, Any]
+Filters: TypeAlias = Mapping[str, Any]
+Rows: TypeAlias = Iterable[Any] | pl.DataFrame
+
+UNFILTERED: Filters = MappingProxyType({})
+_TYPED = "application/vnd.tidemill.polars"
+_PART_BYTES = 8 << 20
 
 
-class _Page(msgspec.Struct):
-    rows: list[msgspec.Raw]
-    next: str | None
+@dataclass(frozen=True)
+class Change:
+    """One event of a subscription. Forget all rows if `reset`, then apply `deletes`, then `upserts`."""
+
+    reset: bool
+    upserts: list[Row]
+    deletes: list[Row]  # Each has the key's columns.
+    ready: bool  # False while a snapshot is incomplete.
+    cursor: str
 
 
-class Connection:
-    def __init__(self, url: str, token: str | None) -> None:
-        self._url = (url if "://" in url else f"http://{url}").rstrip("/")
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+@dataclass(frozen=True)
+class Sent:
+    records: int
+    rejected: int  # Of those, how many go to `_rejected` because they cannot be decoded.
+    errors: list[Row]  # The `line`, from 1, and the `reason` of the first of them.
+
+
+class AsyncClient:
+    """Any worker answers for the whole job. With several URLs, it goes on to the next when one fails.
+
+    A call waits out restarts and rebalances for `patience` seconds; a subscription, for as long as they take.
+    """
+
+    def __init__(
+        self,
+        url: str | Sequence[str] = "http://127.0.0.1:7070",
+        token: str | None = None,
+        *,
+        tls_ca: str | os.PathLike[str] | None = None,
+        patience: float = 30.0,
+    ) -> None:
+        self.connection = Connection(url, token, tls_ca, patience)
+        self._described: dict[str, dict[str, Any]] = {}
 
     async def __aenter__(self) -> Self:
-        self._session = aiohttp.ClientSession(headers=self._headers, timeout=aiohttp.ClientTimeout(sock_connect=5))
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._session.close()
+        await self.close()
 
-    async def describe(self, what: str) -> dict[str, Any]:
-        """The job's queries or sources, by name."""
-        return {each["name"]: each for each in json.loads(await self._request("GET", f"/v1/{what}"))[what]}
+    def __getitem__(self, query: str) -> "AsyncQuery":
+        return AsyncQuery(self, query)
 
-    async def rows(self, query: str, parameters: Sequence[tuple[str, str]]) -> AsyncIterator[list[bytes]]:
-        """Each page's rows, as JSON."""
-        path: str | None = f"/v1/queries/{quote(query, safe='')}?{urlencode(parameters)}"
-        while path:
-            page = msgspec.json.decode(await self._request("GET", path), type=_Page)
-            yield list(map(bytes, page.rows))
-            path = page.next
+    async def close(self) -> None:
+        await self.connection.close()
 
-    async def post(self, source: str, body: bytes, media_type: str, file: str, lines_before: int) -> int:
-        """The last two say where the body comes from, for a refusal to name the place."""
-        path = f"/v1/sources/{quote(source, safe='')}?{urlencode({'file': file, 'lines_before': lines_before})}"
-        return int(
-            json.loads(await self._request("POST", path, data=body, headers={"Content-Type": media_type}))["records"]
-        )
+    async def send(self, source: str, rows: Rows, *, idempotency_key: str | None = None) -> Sent:
+        """Add records: dicts, dataclasses, a frame, or for text, strings. Return once they are durable.
+
+        They count once, however often the network makes this try. With a key of your own, so does a later call.
+        """
+        name = (await self.describe("source", source))["format"]
+        format = FORMATS["json" if name == "csv" else name]
+        media_type = next((each for each, its in MEDIA_TYPES.items() if its is format), "text/plain")
+        key, sent = idempotency_key or uuid.uuid4().hex, Sent(0, 0, [])
+        for number, body in enumerate(_bodies(records_in(format, rows), b"" if format.binary else b"\n")):
+            path = f"/v1/sources/{quote(source, safe='')}?file=rows&lines_before={sent.records}"
+            headers = {"Content_Type": media_type, "Idempotency_Key": f"{key}#{number}" if number else key}
+            answer = json.loads(await self.connection.request("POST", path, body, **headers))
+            sent = Sent(
+                sent.records + answer["records"], sent.rejected + answer["rejected"], sent.errors + answer["errors"]
+            )
+        return sent
 
     async def sync(self) -> None:
-        await self._request("POST", "/v1/sync")
+        """Return once all input so far shows in every query and sink."""
+        await self.connection.request("POST", "/v1/sync")
 
-    async def _request(self, method: str, path: str, **arguments: Any) -> bytes:
-        for _ in range(_CONNECT_TRIES):
-            try:
-                async with self._session.request(method, self._url + path, **arguments) as response:
-                    if response.content_type != "application/json":
-                        raise SetupError(f"The server at {self._url} is no Tidemill job. Check --url.")
-                    if response.status != 200:
-                        raise SetupError(
-                            (await response.json()).get("error", f"{self._url} answered {response.status}.")
-                        )
-                    return await response.read()
-            except aiohttp.ClientConnectorError:
-                await asyncio.sleep(0.1)
-            except aiohttp.InvalidURL:
-                raise SetupError(f"--url takes an address such as http://127.0.0.1:7070, not {self._url!r}.") from None
-            except (aiohttp.ClientError, TimeoutError):
-                raise SetupError(
-                    f"The job at {self._url} stopped before it answered. Its own output says why."
-                ) from None
-        raise SetupError(f"No job answers at {self._url}. Start one with `tidemill run`, or give its --url.")
+    async def status(self) -> dict[str, Any]:
+        return dict(await self.connection.json("/v1/status"))
+
+    async def describe(self, kind: str, name: str) -> dict[str, Any]:
+        """What the job says of a "source" or a "query"."""
+        if name not in self._described.get(kind, {}):
+            plural = {"source": "sources", "query": "queries"}[kind]
+            self._described[kind] = {
+                each["name"]: each for each in (await self.connection.json(f"/v1/{plural}"))[plural]
+            }
+        return dict(named(kind, name, self._described[kind]))
+
+
+class AsyncQuery:
+    """Filters are given as over HTTP, such as `n="gte.10", order="n.desc", limit=10`, by keyword or in a dict."""
+
+    def __init__(self, client: AsyncClient, name: str) -> None:
+        self._client, self._connection, self.name = client, client.connection, name
+
+    async def get(self, *key: Any, **by_name: Any) -> Row | None:
+        """The row with this key, or None."""
+        body = await self._connection.request("GET", self.path("", await self._of_key(key, by_name)), Accept=_TYPED)
+        return next(iter(to_dicts(pl.read_ipc_stream(body))), None)
+
+    async def frame(self, filters: Filters = UNFILTERED, /, **more: Any) -> pl.DataFrame:
+        body = await self._connection.request("GET", self.path("", {**filters, **more}), Accept=_TYPED)
+        return pl.read_ipc_stream(body)
+
+    async def rows(self, filters: Filters = UNFILTERED, /, **more: Any) -> list[Row]:
+        return to_dicts(await self.frame(filters, **more))
+
+    async def history(self, *key: Any, **by_name: Any) -> list[Row]:
+        """The key's versions, newest first: each a `time`, and a `row` that is None if it was deleted."""
+        path = self.path("/history", await self._of_key(key, by_name))
+        return to_dicts(pl.read_ipc_stream(await self._connection.request("GET", path, Accept=_TYPED)))
+
+    async def subscribe(
+        self, filters: Filters = UNFILTERED, /, *, cursor: str | None = None, **more: Any
+    ) -> AsyncGenerator[Change]:
+        """A snapshot, or with a `cursor` what followed it, and then every committed change."""
+        events = self._connection.events(
+            self.path("/changes", {**filters, **more}), cursor, Accept=f"text/event-stream, {_TYPED}"
+        )
+        was_ready = False
+        async with aclosing(events):
+            async for position, data in events:
+                event = msgspec.json.decode(data)
+                upserts, deletes = _rows_in(event["upserts"]), _rows_in(event["deletes"])
+                if upserts or deletes or event["reset"] or event["ready"] != was_ready:
+                    yield Change(event["reset"], upserts, deletes, was_ready := event["ready"], position)
+
+    def path(self, route: str, filters: Filters) -> str:
+        """A list gives several filters on one column."""
+        return f"/v1/queries/{quote(self.name, safe='')}{route}?{urlencode(filters, doseq=True)}"
+
+    async def _of_key(self, values: Sequence[Any], by_name: Mapping[str, Any]) -> dict[str, str]:
+        columns = (await self._client.describe("query", self.name))["key"]
+        if len(values) == 1 and len(columns) > 1 and isinstance(values[0], tuple):
+            values = values[0]
+        key = {**dict(zip(columns, values, strict=False)), **by_name}
+        if sorted(key) != sorted(columns) or len(values) + len(by_name) != len(columns):
+            raise SetupError(f"The key of {self.name!r} is ({', '.join(columns)}). Give one value for each column.")
+        return {name: _equal_to(value) for name, value in key.items()}
+
+
+def _equal_to(value: Any) -> str:
+    if value is None:
+        return "is.null"
+    if isinstance(value, bytes):
+        return f"eq.{base64.b64encode(value).decode()}"
+    return f"eq.{value.isoformat() if isinstance(value, date | time) else value}"
+
+
+def _rows_in(given: str | list[Row]) -> list[Row]:
+    return to_dicts(pl.read_ipc_stream(base64.b64decode(given))) if isinstance(given, str) else given
+
+
+def _bodies(parts: Iterable[list[bytes]], end: bytes) -> Iterable[bytes]:
+    body = bytearray()
+    for records in parts:
+        if sum(map(len, records)) + len(body) < _PART_BYTES:
+            body += end.join([*records, b""])
+            continue
+        for record in records:
+            if body and len(body) + len(record) > _PART_BYTES:
+                yield bytes(body)
+                body.clear()
+            body += record + end
+    if body:
+        yield bytes(body)

@@ -105,7 +105,7 @@ class RowType:
             return msgspec.convert(item, self.struct)
         except msgspec.ValidationError:  # Enum members, UUIDs, dataclasses and NumPy's scalars stand for plain values.
             kept = (bytes, datetime, date, time, timedelta, Decimal)
-            return msgspec.convert(msgspec.to_builtins(item, builtin_types=kept, enc_hook=_plain), self.struct)
+            return msgspec.convert(msgspec.to_builtins(item, builtin_types=kept, enc_hook=plain), self.struct)
 
     def _filler(self) -> Any:
         return {} if self.schema == UNTYPED else self.struct()
@@ -183,7 +183,10 @@ def _dict_maker(names: tuple[str, ...], from_struct: bool = False) -> Callable[[
     return eval(code, {f"name_{field}": name for field, name in zip(fields, names, strict=True)})  # type: ignore[no-any-return]
 
 
-def _plain(value: object) -> object:
+def plain(value: Any) -> object:
+    """What stands for a value that msgspec does not know."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(by_alias=True)
     if isinstance(value, np.number | np.bool_ | np.str_):
         return value.item()
     raise TypeError(f"no column holds a {type(value).__name__}")

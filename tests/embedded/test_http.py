@@ -83,7 +83,10 @@ def test_wrong_requests_say_why(service):
 
 def test_a_post_lasts_once_it_is_answered(service):
     before = service.request("/v1/queries/totals")[1]["cursor"]
-    assert post(service, [{"key": "a", "n": 1}, "oops"]) == (200, {"records": 2})
+    assert post(service, [{"key": "a", "n": 1}, "oops"]) == (
+        200,
+        {"records": 2, "rejected": 1, "errors": [{"line": 2, "reason": "Expected `object`, got `str`"}]},
+    )
     service.stop(signal.SIGKILL)
     assert service.start().rows("totals") == [{"key": "a", "n": 1}]
     assert [base64.b64decode(row["raw"]) for row in service.rows("_rejected")] == [b'"oops"']

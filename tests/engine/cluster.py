@@ -14,7 +14,7 @@ from tidemill.connectors.records import Records
 from tidemill.state.keys import Shards
 from tidemill.stream.engine import Engine
 from tidemill.stream.log import Arrivals
-from tidemill.stream.options import Options, inputs_of
+from tidemill.stream.options import Options, Setup, inputs_of
 from tidemill.stream.positions import INBOX, Positions
 from tidemill.stream.readers import Readers
 from tidemill.stream.selection import Selection
@@ -86,12 +86,15 @@ class Cluster:
 
     def _engine(self, shards):
         sinks = {name: name for name in self.plan.own_queries}
-        return Engine(self.plan, inputs_of(self.plan, self._options), sinks, self._options, self._store, shards, sinks)
+        return Engine(
+            Setup(self.plan, self._options, inputs_of(self.plan, self._options), sinks), self._store, shards, sinks
+        )
 
     async def _read(self, engine, query):
-        readers = Readers(self._store)
-        readers.show(SimpleNamespace(is_current=True, generation=0), engine)
+        readers = Readers(self._store, self._options.clock)
+        readers.show(SimpleNamespace(is_current=True, generation=0, incarnation="", peers=()), engine)
         try:
-            return (await readers.read(Selection(query))).rows
+            selection = Selection(query)
+            return selection.page((await readers.read(selection)).rows)[0][selection.columns]
         finally:
             readers.close()

@@ -3,12 +3,6 @@ from contextlib import closing
 import pytest
 
 from tidemill.state.store import Store
-from tidemill.stream import worker
-
-
-@pytest.fixture(autouse=True)
-def no_pause_between_commits(monkeypatch):
-    monkeypatch.setattr(worker, "SHORTEST_STEP", 0)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import tidemill as tm
 from tests.engine.driver import Driver, merge_as_if_large
 from tests.engine.evaluating import rows_of
 from tests.engine.samples import SAMPLES, picked, with_null
-from tidemill.state.keys import encode_keys
+from tidemill.encoding import encode_keys
 
 ALL = {"rows": tm.count(), "n": tm.count("v"), **{f.__name__: f("v") for f in (tm.sum, tm.mean, tm.min, tm.max)}}
 

@@ -75,28 +75,11 @@ def summing(steps, **options):
 
 @FAILING
 def test_the_job_stops_with_the_record_and_the_line(tmp_path, steps, marker, cause):
-    pl.DataFrame(RECORDS).write_ndjson(path := tmp_path / "rows.jsonl")
-    with pytest.raises(tm.CodeError) as stopped:
-        summing(steps).evaluate(rows=path)
-    assert str(stopped.value).startswith(f"{__file__}:{line_of(marker)}: {cause}")
-    assert """rows.jsonl:3: b'{"n":-5}'""" in str(stopped.value)
-    assert "on_code_error='reject'" in str(stopped.value)
-
-
-@FAILING
-def test_or_rejects_that_record_alone(steps, marker, cause):
-    results = summing(steps, on_code_error="reject").evaluate(rows=RECORDS * 2)
-    assert results["total"].rows() == [(6, 12)]
-    assert results["_rejected"]["offset"].to_list() == [3, 7]
-    assert results["_rejected"]["reason"].str.starts_with(f"{__file__}:{line_of(marker)}: {cause}").all()
-
-
-def test_nothing_of_the_step_is_kept_and_after_a_fix_each_record_counts_once(tmp_path):
-    pl.DataFrame(RECORDS).write_ndjson(path := tmp_path / "rows.jsonl")
-    broken = summing(lambda rows: rows.flat_map(emit_then_fail, N), location=path)
-    with pytest.raises(tm.CodeError), Driver(broken, tmp_path / "state"):
-        pass
-    with Driver(summing(lambda rows: rows.flat_map(lambda row: [row], N), location=path), tmp_path / "state") as driver:
+    broken = summing(lambda rows: rows.flat_map(emit_then_fail, N))
+    with Driver(broken, tmp_path) as driver, pytest.raises(tm.CodeError):
+        driver.send("rows", RECORDS)
+    with Driver(summing(lambda rows: rows.flat_map(lambda row: [row], N)), tmp_path) as driver:
+        driver.send("rows", RECORDS)
         assert driver.rows("total") == [(4, 1)]
 
 

@@ -12,7 +12,6 @@ from tidemill.batch import ID
 from tidemill.state.history import History, Retention
 from tidemill.state.keys import KeyRange, Shards
 from tidemill.state.store import MAX_VALUE, Writes
-from tidemill.stream import engine, readers
 
 SHARDS = Shards(2, frozenset({0, 1}))
 
@@ -20,14 +19,16 @@ SHARDS = Shards(2, frozenset({0, 1}))
 def commit(store, history, now, *values):
     writes = Writes()
     if values:
-        history.append(pl.DataFrame({"value": values}), now, writes)
+        history.append([(0, pl.DataFrame({"value": values}))], now, writes)
     history.trim(now, writes)
     store.write(writes)
     return writes
 
 
 def served(store, history, now):
-    return [value for rows in history.scan(store.snapshot(), now, KeyRange()) for value in rows["value"]]
+    return [
+        value for rows in history.scan(store.snapshot(), history.extents, now, KeyRange()) for value in rows["value"]
+    ]
 
 
 def test_rows_expire_for_readers_at_once_and_leave_the_store_with_the_next_commit(store):
@@ -37,7 +38,7 @@ def test_rows_expire_for_readers_at_once_and_leave_the_store_with_the_next_commi
     assert served(store, history, 1100) == [1, 2, 3]
     assert served(store, history, 1101) == [3]
     commit(store, History(store, "h", SHARDS, Retention(100, math.inf)), 1151)
-    assert store.is_empty()
+    assert len(list(store.snapshot().scan(b"\0"))) == 1  # Only the count of frames so far.
 
 
 def test_the_oldest_rows_go_when_there_are_too_many_but_never_the_last_commit(store):
@@ -53,7 +54,7 @@ def test_the_oldest_rows_go_when_there_are_too_many_but_never_the_last_commit(st
 def test_ids_sort_in_order_of_commit_even_if_the_clock_goes_back(store):
     for now, value in [(2000, 1), (1000, 2), (3000, 3)]:
         commit(store, history := History(store, "h", SHARDS, Retention(math.inf, math.inf)), now, value, -value)
-    assert pl.concat(history.scan(store.snapshot(), 3000, KeyRange())).sort(ID)["value"].to_list() == [
+    assert pl.concat(history.scan(store.snapshot(), history.extents, 3000, KeyRange())).sort(ID)["value"].to_list() == [
         1,
         -1,
         2,
@@ -64,22 +65,21 @@ def test_ids_sort_in_order_of_commit_even_if_the_clock_goes_back(store):
 
 
 def test_trimmed_keys_are_used_again(store):
-    history = History(store, "h", SHARDS, Retention(2, math.inf))
-    assert len({key for now in range(50) for key in commit(store, history, now, now).shards[0]}) == 4
+    history = History(store, "h", SHARDS, Retention(2, math.inf, frames=4))
+    assert (
+        len({key for now in range(1, 50) for key in commit(store, history, now, now).shards[0]}) == 4 + 1
+    )  # And their count.
     assert served(store, history, 49) == [47, 48, 49]
 
 
 @pytest.mark.parametrize(("minutes", "default", "stated", "rejected"), [(59, 1, 1, 1), (61, 0, 1, 1), (91, 0, 0, 1)])
-def test_a_query_keeps_the_history_that_it_states(tmp_path, monkeypatch, minutes, default, stated, rejected):
-    clock = [0]
-    for module in (engine, readers):
-        monkeypatch.setattr(module, "now", lambda: clock[0])
+def test_a_query_keeps_the_history_that_it_states(tmp_path, minutes, default, stated, rejected):
     job = tm.Job("history")
     rows = job.stream("rows", {"n": int})
     job.query("default", rows)
     job.query("stated", rows, history="1h30m")
     with Driver(job, tmp_path) as driver:
         driver.send("rows", [{"n": 1}, b"bad"])
-        clock[0] = minutes * 60_000
+        driver.advance(f"{minutes}m")
         driver.restart()
         assert [len(driver.rows(name)) for name in ("default", "stated", "_rejected")] == [default, stated, rejected]

@@ -12,7 +12,8 @@ import tidemill as tm
 from tests.engine.driver import Driver
 from tests.engine.samples import SAMPLES, with_null
 from tidemill.batch import HASH
-from tidemill.state.keys import Shards, encode_keys, with_hash
+from tidemill.encoding import encode_keys
+from tidemill.state.keys import Shards, with_hash
 
 GOLDEN = [
     (pl.Boolean, True, "01 8000000000000001", 11),

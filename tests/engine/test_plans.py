@@ -19,7 +19,7 @@ def test_row_wise_steps_fuse_into_one_query_with_the_combiner(monkeypatch):
     def queries_run(length):
         def steps(rows):
             for _ in range(length):
-                rows = rows.with_columns(col("n") + 1).filter(col("n") > 0).rename({"k": "j"}).rename({"j": "k"})
+                rows = rows.with_columns(col("n") + 1).rename({"k": "j"}).rename({"j": "k"})
             return rows.explode("l").group_by("k").reduce(n=tm.sum("n"))
 
         calls = []

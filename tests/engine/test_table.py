@@ -9,8 +9,10 @@ from polars.testing import assert_frame_equal
 
 from tests.engine.samples import SAMPLES, with_null
 from tidemill.batch import HASH, SLOT, WEIGHT
+from tidemill.encoding import encode_keys
+from tidemill.layout import Layout
 from tidemill.state import keys, table
-from tidemill.state.keys import KeyRange, Shards, encode_keys, with_hash
+from tidemill.state.keys import KeyRange, Shards, with_hash
 from tidemill.state.store import MAX_VALUE, Writes, prefix
 from tidemill.state.table import Table
 
@@ -20,7 +22,7 @@ PLENTY = 1 << 30
 
 
 def opened(store, schema=SCHEMA):
-    return Table(store, "t", schema, ["key"], SHARDS)
+    return Table(store, "t", Layout(schema, ("key",)), SHARDS)
 
 
 def hashed(rows):
@@ -39,7 +41,9 @@ def scanned(store, rows):
 
 
 def entries(store, space):
-    return sum(1 for shard in SHARDS.owned for _ in store.snapshot().scan(prefix(shard, f"{space}/t")))
+    """Without the note of a journal's extent."""
+    starts = [prefix(shard, f"{space}/t") for shard in SHARDS.owned]
+    return sum(key != start for start in starts for key, _ in store.snapshot().scan(start))
 
 
 def with_few_hashes(rows, key):
@@ -125,7 +129,7 @@ def test_deleted_rows_leave_nothing_behind(store):
     for weight in (1, 0):
         rows.put(batch_of(["a", "b", "c"], weight))
         commit(store, rows, 0)
-    assert store.is_empty()
+    assert entries(store, "rows") == entries(store, "journal") == 0
     assert rows.size == 0
 
 
@@ -142,7 +146,7 @@ def test_a_reader_keeps_the_view_of_its_commit(store):
 def test_a_journal_of_hot_rows_is_trimmed_without_writing_each_key(store, monkeypatch):
     monkeypatch.setattr("tidemill.state.table.SLICE_ROWS", 20)
     schema = pl.Schema({"k": pl.Int64, "turn": pl.Int64, WEIGHT: pl.Int64})
-    rows = Table(store, "t", schema, ["k"], SHARDS)
+    rows = Table(store, "t", Layout(schema, ("k",)), SHARDS)
     expected = {}
     for turn in range(120):
         # Some keys are put only at the start, and one is deleted there.
@@ -152,7 +156,7 @@ def test_a_journal_of_hot_rows_is_trimmed_without_writing_each_key(store, monkey
         rows.put(with_hash(pl.DataFrame(put, schema, orient="row"), ["k"]))
         rows.flush(writes := Writes(), 1 << 30)
         store.write(writes)
-        reopened = Table(store, "t", schema, ["k"], SHARDS)
+        reopened = Table(store, "t", Layout(schema, ("k",)), SHARDS)
         stored = pl.concat(reopened.scan(reopened.runs, store.snapshot(), KeyRange()))
         assert sorted(stored.rows()) == sorted(row for row in expected.values() if row[2])
     assert entries(store, "rows") == 0

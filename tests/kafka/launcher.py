@@ -24,9 +24,9 @@ from tidemill.connectors.kafka.cluster import Cluster
 from tidemill.connectors.kafka.producer import Producer
 from tidemill.state.store import Store
 from tidemill.stream import kafka_term
-from tidemill.stream.kafka_log import KafkaLog
 from tidemill.stream.kafka_term import KafkaTerm
 from tidemill.stream.readers import Readers
+from tidemill.stream.vitals import Vitals
 
 stores = set()
 
@@ -84,7 +84,7 @@ def in_a_step(store, *_):
 if __name__ == "__main__":
     surround(Producer, "start", "starting the producer")
     surround(Cluster, "send", "the assignment", lambda _, node, request, *lane: isinstance(request, SyncGroupRequest))
-    surround(KafkaLog, "_report_restore", "a part of the restore")
+    surround(Vitals, "restoring", "a part of the restore", lambda vitals, left: vitals.restore_left)
     surround(feed, "_fetch", "fetching input", lambda _, positions: next(iter(positions)).topic.endswith("-input"))
     surround(KafkaTerm, "commit", "the transaction")
     surround(Producer, "send", "the sends")

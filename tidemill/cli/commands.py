@@ -5,12 +5,13 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 import click
+import msgspec
 import uvloop
 from click.core import ParameterSource
 
@@ -18,22 +19,21 @@ from tidemill.cli import running
 from tidemill.cli.loading import load_job
 from tidemill.cli.sending import NEW_TOPIC_PARTITIONS, send_to_job, send_to_topic
 from tidemill.cli.terminal import counted, print_lines, print_table, printable
-from tidemill.client import Connection
-from tidemill.errors import SetupError, TidemillError
+from tidemill.client import AsyncClient
+from tidemill.errors import SetupError, TidemillError, named
 from tidemill.service.server import Endpoint
 from tidemill.stream.directory import job_folder
 from tidemill.stream.job import Job
-from tidemill.stream.options import MAX_SHARDS, Options, inputs_of
+from tidemill.stream.options import MAX_SHARDS, Options, inputs_of, memory_size, set_up
 
 DEFAULT_LISTEN = "127.0.0.1:7070"
-LEAST_MEMORY = 16 << 20
 TERMINAL_ROWS = 1000
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Command]:
-    return click.option(flag, *names, envvar=f"TIDEMILL_{flag[2:].upper()}", **settings)
+    return click.option(flag, *names, envvar=f"TIDEMILL_{flag[2:].upper().replace('-', '_')}", **settings)
 
 
 class _Pairs(click.types.StringParamType):
@@ -52,27 +52,15 @@ def _pairs(context: click.Context, parameter: click.Parameter, given: Sequence[s
     return pairs
 
 
-def _size(context: click.Context, parameter: click.Parameter, given: str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([MGT])(?:I?B)?", given.upper())
-    size = int(float(match[1]) * 1024 ** (2 + "MGT".index(match[2]))) if match else 0
-    if size < LEAST_MEMORY:
-        raise click.BadParameter(f"give a size such as 512MB or 4GB, of at least {LEAST_MEMORY >> 20}MB.")
-    return size
+def pairs_option(flag: str, metavar: str, help: str) -> Callable[[Command], Command]:
+    return option(flag, f"{flag[2:]}s", metavar=metavar, multiple=True, type=_Pairs(), callback=_pairs, help=help)
 
 
 kafka_option = option("--kafka", metavar="HOST:PORT", help="Kafka's brokers. Without them the job runs embedded.")
 state_option = option(
     "--state", type=click.Path(file_okay=False, path_type=Path), help="Where state is kept. [default: .tidemill]"
 )
-source_option = option(
-    "--source",
-    "sources",
-    metavar="NAME=LOCATION",
-    multiple=True,
-    type=_Pairs(),
-    callback=_pairs,
-    help="A file, folder, glob, - or kafka:TOPIC.",
-)
+source_option = pairs_option("--source", "NAME=LOCATION", "A file, folder, glob, - or kafka:TOPIC.")
 token_option = option("--token", help="The secret that HTTP requests must carry.")
 url_option = option("--url", default=f"http://{DEFAULT_LISTEN}", show_default=True, help="Any worker of the job.")
 
@@ -87,15 +75,7 @@ def tidemill() -> None:
 @click.argument("job")
 @kafka_option
 @source_option
-@option(
-    "--sink",
-    "sinks",
-    metavar="QUERY=kafka:TOPIC",
-    multiple=True,
-    type=_Pairs(),
-    callback=_pairs,
-    help="Write a query's changes to a topic.",
-)
+@pairs_option("--sink", "QUERY=kafka:TOPIC", "Write a query's changes to a topic.")
 @state_option
 @option("--listen", metavar="HOST:PORT", help=f"Where to serve HTTP. [default: {DEFAULT_LISTEN}]")
 @option(
@@ -107,7 +87,7 @@ def tidemill() -> None:
     default="1GB",
     metavar="SIZE",
     show_default=True,
-    callback=_size,
+    callback=lambda context, parameter, given: memory_size(given),
     help="For each worker's state and buffers.",
 )
 @option("--once", is_flag=True, help="Stop at the end of the input, and show the results.")
@@ -120,12 +100,16 @@ def tidemill() -> None:
 )
 @token_option
 @option("--advertise", metavar="HOST:PORT", help="Where other workers reach this one, if not at --listen.")
+@option("--tls-cert", type=click.Path(path_type=Path), metavar="FILE", help="Serve HTTPS with this certificate.")
+@option("--tls-key", type=click.Path(path_type=Path), metavar="FILE", help="Its key, unless it is in the same file.")
+@option("--tls-ca", type=click.Path(path_type=Path), metavar="FILE", help="The issuer of other workers' certificates.")
 @click.option("--worker", type=int, default=0, hidden=True)
 def run(job: str, listen: str | None, workers: int, token: str | None, advertise: str | None, **given: Any) -> None:
     """Run the job in the Python file JOB."""
     if given["worker"]:  # It has the first worker's arguments, but a port of its own, and runs until that one stops it.
         listen, advertise = (each and f"{each.rpartition(':')[0]}:0" for each in (listen or DEFAULT_LISTEN, advertise))
         workers = 1
+    tls = {name: given.pop(name) for name in ("tls_cert", "tls_key", "tls_ca")}
     options = Options(**given)
     logging.basicConfig(
         format=f"%(asctime)s {f'[worker {options.worker}] ' * bool(options.worker)}%(message)s", datefmt="%X"
@@ -136,14 +120,16 @@ def run(job: str, listen: str | None, workers: int, token: str | None, advertise
         raise SetupError(
             "--print writes the final rows, so it needs --once. To read a running job, use `tidemill get`."
         )
-    if options.printed and options.printed not in plan.queries:
-        raise SetupError(f"The job has no query {options.printed!r}. It has: {', '.join(plan.queries)}.")
+    if options.printed:
+        named("query", options.printed, plan.queries)
     if workers > 1 and not options.kafka:
         raise SetupError("Workers share their work through Kafka. Add --kafka HOST:PORT, or leave --workers out.")
     if listen is None and (options.kafka or not options.once):
         listen = "127.0.0.1:0" if options.once else DEFAULT_LISTEN
     others = [[sys.executable, "-m", "tidemill", *sys.argv[1:], f"--worker={number}"] for number in range(1, workers)]
-    uvloop.run(running.run(plan, options, Endpoint(listen, token, advertise) if listen else None, others))
+    uvloop.run(
+        running.run(set_up(plan, options), Endpoint(listen, token, advertise, **tls) if listen else None, others)
+    )
 
 
 @tidemill.command()
@@ -175,17 +161,15 @@ def send(
     """Add the records in FILE, or - for standard input, to a source."""
 
     async def to_job() -> int:
-        async with Connection(url, token) as connection:
-            return await send_to_job(connection, source, file)
+        async with AsyncClient(url, token) as client:
+            return await send_to_job(client, source, file)
 
     # The more deliberate of the two wins: the command line, then a variable, then the default.
     context = click.get_current_context()
     rank = [ParameterSource.COMMANDLINE, ParameterSource.ENVIRONMENT, ParameterSource.DEFAULT, None]
     if kafka and rank.index(context.get_parameter_source("kafka")) < rank.index(context.get_parameter_source("url")):
         inputs = inputs_of(_load(job).plan(), Options(kafka=kafka, sources=sources)) if job else {}
-        if job and source not in inputs:
-            raise SetupError(f"The job has no source {source!r}. It has: {', '.join(inputs)}.")
-        topic = inputs[source].location if job else sources.get(source, source).removeprefix("kafka:")
+        topic = named("source", source, inputs).location if job else sources.get(source, source).removeprefix("kafka:")
         sent, is_new = uvloop.run(send_to_topic(kafka, topic, file, inputs.get(source), partitions))
         click.echo(f"Sent {counted(sent, 'record')} to the {'new ' * is_new}topic {topic!r}.", err=True)
     else:
@@ -201,15 +185,15 @@ def get(query: str, key: Sequence[str], url: str, token: str | None) -> None:
     """Show a query's rows, or those of one KEY: a table on a terminal, JSON lines in a pipe."""
 
     async def show() -> int:
-        async with Connection(url, token) as connection:
-            described = (await connection.describe("queries")).get(query, {"key": key, "columns": {}})
+        async with AsyncClient(url, token) as client:
+            described = await client.describe("query", query)
             if len(key) > len(described["key"]):
                 raise SetupError(
                     f"The key of {query!r} is ({', '.join(described['key'])}), so {key[-1]!r} is one value too many."
                 )
             filters = [(name, f"eq.{value}") for name, value in zip(described["key"], key, strict=False)]
             on_terminal, found = sys.stdout.isatty(), 0
-            async for rows in connection.rows(query, [*filters, *[("limit", str(TERMINAL_ROWS + 1))] * on_terminal]):
+            async for rows in _pages(client, query, [*filters, *[("limit", str(TERMINAL_ROWS + 1))] * on_terminal]):
                 found += len(rows)
                 if not on_terminal:
                     print_lines(rows)
@@ -235,8 +219,8 @@ def sync(url: str, token: str | None) -> None:
     """Wait until all input so far shows in every query."""
 
     async def wait() -> None:
-        async with Connection(url, token) as connection:
-            await connection.sync()
+        async with AsyncClient(url, token) as client:
+            await client.sync()
 
     uvloop.run(wait())
 
@@ -258,6 +242,19 @@ def reset(job: str, kafka: str | None, state: Path | None, yes: bool) -> None:
         )
     uvloop.run(resetting.reset(name, options))
     click.echo(f"The job {name!r} has no state in {place} now.", err=True)
+
+
+class _Page(msgspec.Struct):
+    rows: list[msgspec.Raw]
+    next: str | None
+
+
+async def _pages(client: AsyncClient, query: str, filters: Sequence[tuple[str, str]]) -> AsyncIterator[list[bytes]]:
+    path: str | None = client[query].path("", dict(filters))
+    while path:
+        page = msgspec.json.decode(await client.connection.request("GET", path), type=_Page)
+        yield list(map(bytes, page.rows))
+        path = page.next
 
 
 def _load(job: str) -> Job:

@@ -5,6 +5,7 @@ import ctypes
 import gc
 import logging
 import os
+import resource
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -26,6 +27,12 @@ def tune_memory() -> None:
         mallopt(_M_MMAP_THRESHOLD, 16 << 20)
         mallopt(_M_TRIM_THRESHOLD, 32 << 20)
         mallopt(_M_ARENA_MAX, 1)  # Or each thread would keep what it has freed to itself.
+
+
+def allow_many_connections() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # Some systems refuse their own hard limit.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def stop_on_signals(stop: Callable[[], None], with_parent: bool) -> None:

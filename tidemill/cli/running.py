@@ -10,25 +10,30 @@ from itertools import chain
 
 import polars as pl
 
-from tidemill.cli.process import more_workers, stop_on_signals, tune_memory
+from tidemill.cli.process import allow_many_connections, more_workers, stop_on_signals, tune_memory
 from tidemill.cli.terminal import counted, print_lines, print_table, show_progress
-from tidemill.connectors.formats.json import to_json
+from tidemill.connectors.formats import Json
 from tidemill.errors import SetupError
-from tidemill.service.peers import Peers
+from tidemill.service.gateway import Gateway
 from tidemill.service.server import Endpoint, serving
-from tidemill.stream.options import Options
-from tidemill.stream.plan import REJECTED, Plan, Query
+from tidemill.service.status import totals_of
+from tidemill.stream.awaiting import patiently, while_running
+from tidemill.stream.options import Options, Setup
+from tidemill.stream.plan import REJECTED, Query
 from tidemill.stream.selection import Selection
-from tidemill.stream.worker import Worker, patiently, while_running
+from tidemill.stream.worker import Worker
 
 SHOWN_ROWS = 20
 _PRINTED_ROWS = 50_000
 
 
-async def run(plan: Plan, options: Options, endpoint: Endpoint | None, others: Sequence[Sequence[str]]) -> None:
+async def run(setup: Setup, endpoint: Endpoint | None, others: Sequence[Sequence[str]]) -> None:
     """`others` are the commands of the further workers."""
-    async with serving(plan, options, endpoint) as (worker, peers):
+    options = setup.options
+    async with serving(setup, endpoint) as gateway:
+        worker = gateway.worker
         tune_memory()
+        allow_many_connections()
         stop_on_signals(worker.stop, with_parent=options.worker > 0)
         # What the job's own code prints must not mix with the rows.
         with redirect_stdout(sys.stderr if options.printed else sys.stdout):
@@ -36,16 +41,16 @@ async def run(plan: Plan, options: Options, endpoint: Endpoint | None, others: S
                 if options.worker or not options.once:
                     await worker.run()
                     return
-                finished = await while_running(worker, _to_the_end(worker, peers, options))
+                finished = await while_running(worker, _to_the_end(worker, gateway, options))
     if not finished:
         raise SetupError("Stopped before the end of the input, so there are no results.")
 
 
-async def _to_the_end(worker: Worker, peers: Peers, options: Options) -> bool:
+async def _to_the_end(worker: Worker, gateway: Gateway, options: Options) -> bool:
     began = time.monotonic()
     progress = asyncio.create_task(show_progress(worker))
     try:
-        await peers.sync()
+        await gateway.sync()
     finally:
         progress.cancel()
         await asyncio.wait([progress])
@@ -53,24 +58,24 @@ async def _to_the_end(worker: Worker, peers: Peers, options: Options) -> bool:
 
     for name, query in worker.plan.queries.items():
         if name == options.printed:
-            await patiently(partial(_print, worker, peers, Selection(query), options.memory // 8))
+            await patiently(partial(_print, worker, gateway, Selection(query), options.memory // 8))
         elif not options.printed or name == REJECTED:
-            await _show(peers, query)
-    totals = await peers.totals()
+            await _show(gateway, query)
+    totals = totals_of(await gateway.statuses())
     read = counted(totals.read.total(), "record")
     print(f"{read} read, {totals.rejected.total():,} rejected, in {seconds:.1f} s.", file=sys.stderr)
     return True
 
 
-async def _show(peers: Peers, query: Query) -> None:
-    rows, _, following = await peers.read(Selection(query, page=SHOWN_ROWS), None)
+async def _show(gateway: Gateway, query: Query) -> None:
+    rows, _, following = await gateway.read(Selection(query, page=SHOWN_ROWS), None)
     if rows.height or query.name != REJECTED:
         more = f"The first {SHOWN_ROWS} rows. For all, add --print {query.name}"
         footer = more if following else counted(rows.height, "row")
         print_table(query.name, query.columns, rows[list(query.columns)].rows(), sys.stdout, footer)
 
 
-async def _print(worker: Worker, peers: Peers, selection: Selection, memory: int) -> None:
+async def _print(worker: Worker, gateway: Gateway, selection: Selection, memory: int) -> None:
     def write(parts: Iterator[pl.DataFrame]) -> pl.DataFrame:
         """In key order if the rows fit in memory, and otherwise as they are stored."""
         held: list[pl.DataFrame] = []
@@ -80,10 +85,10 @@ async def _print(worker: Worker, peers: Peers, selection: Selection, memory: int
             size += part.estimated_size()
         for rows in chain(held, parts) if size > memory else [selection.candidates(held)]:
             for each in rows.iter_slices(_PRINTED_ROWS):
-                print_lines(to_json(each, selection.query.columns).cast(pl.Binary).to_list())
+                print_lines(Json().encode(each[list(selection.query.columns)]))
         return pl.DataFrame()
 
     if worker.readers.term.peers:
-        await asyncio.to_thread(write, iter([(await peers.read(selection, None)).rows]))
+        await asyncio.to_thread(write, iter([(await gateway.read(selection, None)).rows]))
     else:
         await worker.readers.scan(selection, write)

@@ -1,5 +1,6 @@
 """`tidemill send`: a file's records go to a running job, or straight into a topic, a block at a time."""
 
+import json
 import os
 import select
 import time
@@ -7,8 +8,9 @@ import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import aclosing
 from typing import Any, BinaryIO
+from urllib.parse import quote, urlencode
 
-from tidemill.client import Connection
+from tidemill.client import AsyncClient
 from tidemill.connectors.cursor import Cursor
 from tidemill.connectors.formats import FORMATS, MEDIA_TYPES, Csv, Format, Text, format_of
 from tidemill.errors import SetupError, TidemillError, Unavailable
@@ -20,11 +22,8 @@ _PART_BYTES = 8 << 20
 _PART_SECONDS = 0.2
 
 
-async def send_to_job(connection: Connection, source: str, file: BinaryIO) -> int:
-    sources = await connection.describe("sources")
-    if source not in sources:
-        raise SetupError(f"The job has no source {source!r}. It has: {', '.join(sources)}.")
-    described = sources[source]
+async def send_to_job(client: AsyncClient, source: str, file: BinaryIO) -> int:
+    described = await client.describe("source", source)
     format = format_sent(type(FORMATS[described["format"]])(**described["options"]), format_of(str(file.name)))
     media_type = next((name for name, each in MEDIA_TYPES.items() if each.name == format.name), "text/plain")
     cursor = Cursor(str(file.name), format, described["columns"])
@@ -35,7 +34,10 @@ async def send_to_job(connection: Connection, source: str, file: BinaryIO) -> in
         cursor.take(block, final)
         # Whole records only, each block after the first under the file's header.
         body = (header + b"\n" if header else b"") + pending[: len(pending) - len(cursor.rest)]
-        return await connection.post(source, body, media_type, cursor.name, first_line - bool(header))
+        place = urlencode({"file": cursor.name, "lines_before": first_line - bool(header)})
+        path, key = f"/v1/sources/{quote(source, safe='')}?{place}", uuid.uuid4().hex
+        answer = await client.connection.request("POST", path, body, Content_Type=media_type, Idempotency_Key=key)
+        return int(json.loads(answer)["records"])
 
     return await _send_blocks(file, post)
 
@@ -52,7 +54,9 @@ async def send_to_topic(
         raise SetupError(f"A topic has no header, so {file.name} must be put in its source's format. Add --job JOB.")
     cursor = Cursor(str(file.name), format, [])
     take: Callable[[bytes, bool], list[Any]] = (
-        Posts(input, format, cursor.name).take if input else lambda block, final: cursor.take(block, final)["items"]
+        Posts(input, set(), format, cursor.name).take
+        if input
+        else lambda block, final: cursor.take(block, final)["items"]
     )
 
     async def write(block: bytes, final: bool) -> int:

@@ -61,7 +61,7 @@ async def show_progress(worker: Worker) -> None:
             await asyncio.sleep(0.2 if console.is_terminal else 5)
             with suppress(Unavailable):
                 done, known = worker.readers.term.progress()
-                read = f"{counted(worker.totals.read.total(), 'record')} so far"
+                read = f"{counted(worker.vitals.totals.read.total(), 'record')} so far"
                 bar.update(task, description=read, completed=done, total=known or None, refresh=True)
                 if not console.is_terminal:
                     print(f"{read} ({done / known:.0%})" if known else read, file=sys.stderr)

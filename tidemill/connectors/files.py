@@ -13,8 +13,7 @@ from typing import Any
 from tidemill.connectors.cursor import Cursor
 from tidemill.connectors.formats import Format
 from tidemill.connectors.known_file import KnownFile, Status, opened, status_of
-from tidemill.connectors.readers import now
-from tidemill.connectors.records import Records
+from tidemill.connectors.records import PartitionState, Records
 from tidemill.errors import SetupError
 
 REMEMBERED = 10_000  # Files that have gone are known again if they come back, up to so many.
@@ -83,9 +82,14 @@ class Files:
         done = sum(file.cursor.offset for file in files)
         return done, sum(file.status.size if file.status else file.cursor.offset for file in files)
 
-    def lag(self) -> int:
-        done, known = self.progress()
-        return (known - done) * sum(file.cursor.lines for file in list(self._files)) // max(1, done)
+    def partitions(self) -> list[PartitionState]:
+        files = [(file, status) for file in list(self._files) if (status := file.status)]
+        per_byte = sum(file.cursor.lines for file, _ in files) / max(1, sum(file.cursor.offset for file, _ in files))
+        return [
+            PartitionState(self._source, file.number, file.cursor.name, file.cursor.lines, lag)
+            for file, status in files
+            for lag in [0 if file.finished == status else max(1, int((status.size - file.cursor.offset) * per_byte))]
+        ]
 
     def _scan(self) -> Iterator[Records]:
         """Match the files that are there to those that are known, and note which have more to read."""
@@ -160,4 +164,4 @@ class Files:
         return Cursor(min(path, os.path.relpath(path), key=len), self._format, self._columns)
 
     def _records(self, file: KnownFile, **fields: Any) -> Records:
-        return Records(source=self._source, partition=file.number, time=now(), **{"name": file.cursor.name, **fields})
+        return Records(source=self._source, partition=file.number, **{"name": file.cursor.name, **fields})

@@ -3,12 +3,12 @@
 import os
 import select
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any, Protocol
 
 from tidemill.connectors.cursor import Cursor
-from tidemill.connectors.records import Records
+from tidemill.connectors.records import PartitionState, Records
 
 _PIPE_PAUSE = 0.002  # Long enough for a busy writer to refill the pipe.
 
@@ -33,71 +33,43 @@ class Reader(Protocol):
     def progress(self) -> tuple[int, int]:
         """The bytes read, and those known of."""
 
-    def lag(self) -> int:
-        """About how many records are known to be unread."""
+    def partitions(self) -> list[PartitionState]: ...
 
 
-def now() -> int:
-    return time.time_ns() // 1_000_000
-
-
-class Queued:
+class Given:
     """Records that are handed over: posts, which are durable once committed, or the values given to `evaluate`."""
 
     polled = False
 
-    def __init__(self, source: str, name: str) -> None:
-        self._source, self._name = source, name
-        self._waiting: deque[Iterator[Sequence[Any]]] = deque()
-        self._added = self._given = self._count = 0
-
-    @property
-    def has_more(self) -> bool:
-        return bool(self._waiting)
-
-    def add(self, parts: Iterable[Sequence[Any]]) -> None:
-        """Each part is committed whole or not at all."""
-        self._added += 1
-        self._waiting.append(iter(parts))
+    def __init__(self, source: str, name: str, values: Iterable[Any] = ()) -> None:
+        self._source, self._name, self._values = source, name, iter(values)
+        self._count = 0
+        self.has_more = True
 
     def resume(self, positions: Mapping[int, Mapping[str, Any]]) -> None:
         self._count = positions.get(0, {}).get("count", 0)
 
     def read(self, limit: int) -> list[Records]:
-        items: list[Any] = []
-        while self._waiting and len(items) < limit:
-            part = next(self._waiting[0], None)
-            if part is None:
-                self._waiting.popleft()
-                self._given += 1
-            else:
-                items += part
-        if not items:
-            return []
+        items = list(islice(self._values, limit))
+        self.has_more = len(items) == limit
+        return [self.number(items)] if items else []
+
+    def number(self, items: Sequence[Any]) -> Records:
         offsets = range(self._count + 1, self._count + 1 + len(items))
         self._count += len(items)
         position = {"count": self._count}
-        return [
-            Records(
-                source=self._source,
-                partition=0,
-                name=self._name,
-                position=position,
-                items=items,
-                offsets=offsets,
-                time=now(),
-            )
-        ]
+        return Records(
+            source=self._source, partition=0, name=self._name, position=position, items=items, offsets=offsets
+        )
 
     def mark(self) -> Callable[[], bool]:
-        due = self._added
-        return lambda: self._given >= due
+        return lambda: not self.has_more
 
     def progress(self) -> tuple[int, int]:
         return 0, 0
 
-    def lag(self) -> int:
-        return len(self._waiting)
+    def partitions(self) -> list[PartitionState]:
+        return [PartitionState(self._source, 0, self._name, self._count, 0)]
 
 
 class StandardInput:
@@ -128,7 +100,7 @@ class StandardInput:
         if not block and not self._ended:
             return []
         taken = self._cursor.take(bytes(block), final=self._ended)
-        return [Records(source=self._source, partition=0, position=None, time=now(), ends_input=self._ended, **taken)]
+        return [Records(source=self._source, partition=0, position=None, ends_input=self._ended, **taken)]
 
     def mark(self) -> Callable[[], bool]:
         pauses = self._pauses
@@ -137,5 +109,5 @@ class StandardInput:
     def progress(self) -> tuple[int, int]:
         return self._cursor.offset, 0
 
-    def lag(self) -> int:
-        return 0
+    def partitions(self) -> list[PartitionState]:
+        return [PartitionState(self._source, 0, self._cursor.name, self._cursor.lines, 0)]

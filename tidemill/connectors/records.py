@@ -23,6 +23,14 @@ METADATA = pl.Schema(
 )
 
 
+class PartitionState(NamedTuple):
+    source: str
+    partition: int
+    name: str  # Of the topic or the file.
+    records: int  # Read so far; of a file, its lines.
+    lag: int  # The records known to be unread; of a file, an estimate.
+
+
 class Block(NamedTuple):
     """Values in one buffer, with nothing but newlines before and between them."""
 

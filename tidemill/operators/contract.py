@@ -1,18 +1,21 @@
-"""What the plan and the worker may ask of an operator."""
+"""What the plan and the worker may ask of an operator, and what an operator may ask of its tables."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol, TypeAlias
 
 import polars as pl
 
 from tidemill.batch import Batch
+from tidemill.layout import Layout
 
 Show: TypeAlias = Callable[[pl.Expr], str]
 
+MAIN = ""  # The name of an operator's first table.
+
 
 class Table(Protocol):
-    """One row per key. Keys and rows come with their hash, in its order."""
+    """Keys and rows come with their hash, in its order."""
 
     @property
     def whole(self) -> bool:
@@ -23,6 +26,17 @@ class Table(Protocol):
 
     def put(self, rows: Batch) -> None:
         """Replace rows by key. A weight of zero deletes."""
+
+
+class Context(NamedTuple):
+    """All that a step knows besides its input."""
+
+    tables: Mapping[str, Table]
+    now: int  # The wall clock, in milliseconds.
+
+    @property
+    def table(self) -> Table:
+        return self.tables[MAIN]
 
 
 class Failure(NamedTuple):
@@ -45,6 +59,8 @@ class Operator(ABC):
 class Fusable(Operator):
     """Treats rows independently, as part of one Polars query."""
 
+    one_to_one = True  # Whether it gives exactly one row for each.
+
     @abstractmethod
     def extend(self, rows: pl.LazyFrame) -> pl.LazyFrame: ...
 
@@ -57,7 +73,7 @@ class Fallible(Operator):
 
 
 class Keyed(Operator):
-    """Keeps a table. Its partials are shuffled by `keys`, and have the table's columns."""
+    """Keeps tables. Its partials are shuffled by `keys`."""
 
     keys: tuple[str, ...]
 
@@ -67,11 +83,23 @@ class Keyed(Operator):
 
     @abstractmethod
     def merge(self, partials: pl.LazyFrame) -> pl.LazyFrame:
-        """One partial for each key. Neither order nor grouping matters."""
+        """As few partials as say the same. Neither order nor grouping matters."""
+
+    def layouts(self, partials: pl.Schema) -> Mapping[str, Layout]:
+        """Its tables, by name."""
+        return {MAIN: Layout(partials, self.keys)}
 
     @abstractmethod
-    def step(self, partials: Batch, table: Table) -> Batch:
+    def step(self, partials: Batch, context: Context) -> Batch:
         """Apply merged partials, and return the changes of the output."""
+
+    @abstractmethod
+    def grows_with(self) -> str:
+        """What its state grows with, for people. Empty if nothing."""
+
+
+class Served(Keyed):
+    """Its main table has one row for each key, and readers get the output from there."""
 
     @abstractmethod
     def finish(self, stored: pl.LazyFrame) -> pl.LazyFrame:

@@ -75,6 +75,8 @@ class Rename(Fusable):
 
 @dataclass(frozen=True, eq=False)
 class Filter(Fusable):
+    one_to_one = False
+
     condition: pl.Expr
 
     def extend(self, rows: pl.LazyFrame) -> pl.LazyFrame:
@@ -116,6 +118,8 @@ class Require(Fallible):
 
 @dataclass(frozen=True, eq=False)
 class Explode(Fusable):
+    one_to_one = False
+
     columns: tuple[str, ...]
     empty_as_null: bool
     keep_nulls: bool

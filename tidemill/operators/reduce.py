@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from tidemill.batch import SLOT, WEIGHT, Batch, collect, free_name, no_origin, weight
+from tidemill.batch import SLOT, WEIGHT, Batch, collect, free_name, negate, no_origin, weight
 from tidemill.operators.aggregators import Fold
-from tidemill.operators.contract import Keyed, Show, Table
+from tidemill.operators.contract import Context, Served, Show
 
 
-class Reduce(Keyed):
+class Reduce(Served):
     """With no keys there is one group, whose row stays even when it is empty."""
 
     def __init__(self, keys: pl.Schema, folds: Mapping[str, Fold], description: str) -> None:
@@ -36,12 +36,12 @@ class Reduce(Keyed):
         # A partial of weight zero stays: an update moves a sum but not the row count.
         return partials.group_by(self.keys).agg(**self._merges) if self.keys else partials.select(**self._merges)
 
-    def step(self, partials: Batch, table: Table) -> Batch:
-        before = table.get(partials)
+    def step(self, partials: Batch, context: Context) -> Batch:
+        before = context.table.get(partials)
         after = self._add(partials, before) if before.height else partials
         if not self.keys:
             after = after.with_columns(pl.lit(1, pl.Int64).alias(WEIGHT))
-        table.put(after)
+        context.table.put(after)
         return self._changes(before, after)
 
     def finish(self, stored: pl.LazyFrame) -> pl.LazyFrame:
@@ -66,7 +66,10 @@ class Reduce(Keyed):
         same = np.logical_and.reduce([old[name].eq_missing(new[name].gather(slots)).to_numpy() for name in compared])
         changed = new[WEIGHT].to_numpy() > 0
         changed[slots.to_numpy()[same]] = False
-        return pl.concat([old.filter(pl.Series(~same)).with_columns(-weight), new.filter(pl.Series(changed))])
+        return pl.concat([negate(old.filter(pl.Series(~same))), new.filter(pl.Series(changed))])
+
+    def grows_with(self) -> str:
+        return f"each distinct {', '.join(self.keys)}" if self.keys else ""
 
     def describe(self, show: Show) -> str:
         return self._description

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from tidemill.batch import ORIGIN, SLOT, WEIGHT, Batch, collect, inserts, no_origin, weight
-from tidemill.operators.contract import Keyed, Show, Table
+from tidemill.operators.contract import Context, Keyed, Show
 from tidemill.operators.python import MapBatches, MapRows
 
 _GAVE = "_gave"
@@ -29,16 +29,15 @@ class Remember(Keyed):
     def merge(self, partials: pl.LazyFrame) -> pl.LazyFrame:
         return self.lift(partials.group_by(self.keys).agg(weight.sum()).filter(weight != 0))
 
-    def step(self, partials: Batch, table: Table) -> Batch:
+    def step(self, partials: Batch, context: Context) -> Batch:
+        table = context.table
         before = table.get(partials).select(SLOT, _GAVE, _had=WEIGHT)
         rows = partials.drop(_GAVE).with_row_index(SLOT)
         fresh = self._call(rows.join(before, SLOT, how="anti"))
         rows = rows.join(pl.concat([before, fresh], how="diagonal"), SLOT, how="left", maintain_order="left")
         table.put(rows.with_columns(weight + pl.col("_had").fill_null(0)))
-        return collect(self.finish(rows.lazy()))
-
-    def finish(self, stored: pl.LazyFrame) -> pl.LazyFrame:
-        return stored.select(_GAVE, WEIGHT).explode(_GAVE, keep_nulls=False).unnest(_GAVE).with_columns(no_origin)
+        gave = rows.lazy().select(_GAVE, WEIGHT).explode(_GAVE, keep_nulls=False)
+        return collect(gave.unnest(_GAVE).with_columns(no_origin))
 
     def _call(self, rows: Batch) -> pl.DataFrame:
         """What each slot's row gives. `map_batches` does not tell which row gave what, so it gets them singly."""
@@ -54,6 +53,9 @@ class Remember(Keyed):
 
     def _nothing_given(self) -> pl.Expr:
         return pl.lit(None, pl.List(pl.Struct(self.mapper.output.schema))).alias(_GAVE)
+
+    def grows_with(self) -> str:
+        return "the rows of its input table"
 
     def describe(self, show: Show) -> str:
         return f"{self.mapper.describe(show)}, for each {', '.join(self.keys)}"

@@ -1,1 +1,1 @@
-"""The worker as a service: HTTP, answers for the whole job, metrics, and more workers."""
+"""The worker as a service: HTTP, answers for the whole job, subscriptions, metrics and the web page."""

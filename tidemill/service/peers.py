@@ -1,11 +1,8 @@
-"""Any worker answers for the whole job: it asks every owner, and takes only answers of one generation."""
+"""Asks workers for their parts. A whole is made only of parts of one generation."""
 
 import asyncio
-import base64
-from collections import Counter
-from collections.abc import Awaitable, Mapping, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import aiohttp
 import msgpack
@@ -13,106 +10,96 @@ import polars as pl
 
 from tidemill.batch import from_arrow, to_arrow
 from tidemill.errors import SetupError, Unavailable
-from tidemill.stream.engine import Tally
-from tidemill.stream.log import Term
-from tidemill.stream.selection import Selection
-from tidemill.stream.worker import Worker, patiently
+from tidemill.service.parts import Part, Parts
+from tidemill.state.history import Expired
+from tidemill.stream.post_queue import KeyReused
+from tidemill.stream.worker import Worker
 
 PART_ROUTE = "/v1/part"
+_QUESTIONS = ("rows", "changes", "news", "sync", "post", "status")
+_REFUSALS = {kind.__name__: kind for kind in (Expired, KeyReused, SetupError, Unavailable)}
 _WATCH_SECONDS = 0.2
-
-
-class Rows(NamedTuple):
-    rows: pl.DataFrame
-    cursor: str
-    following: list[tuple[str, str]] | None
+_FRAME = 1
 
 
 class Peers:
     def __init__(self, worker: Worker, session: aiohttp.ClientSession) -> None:
-        self._worker, self._session = worker, session
+        self._worker, self._session, self.own = worker, session, Parts(worker)
 
-    async def read(self, selection: Selection, seconds: float | None) -> Rows:
-        question = {
-            "ask": "rows",
-            "query": selection.query.name,
-            "parameters": selection.parameters,
-            "page": selection.page_size,
-        }
-        term, parts = await patiently(partial(self._ask_all, question), seconds)
-        frames = [
-            part["rows"] if isinstance(part["rows"], pl.DataFrame) else from_arrow(part["rows"]) for part in parts
-        ]
-        merged = await asyncio.to_thread(selection.candidates, frames) if len(frames) > 1 else frames[0]
-        commits = dict(pair for part in parts for pair in part["commits"])
-        cursor = msgpack.packb([term.incarnation[:12], [commits[shard] for shard in sorted(commits)]])
-        rows, following = selection.page(merged)
-        return Rows(rows, base64.urlsafe_b64encode(cursor).decode().rstrip("="), following)
-
-    async def sync(self) -> None:
-        """First the inputs, then the inboxes once for each shuffle that a change may cross."""
-        for inboxes in [False, *[True] * self._worker.plan.shuffles]:
-            term, _ = await patiently(partial(self._ask_all, {"ask": "sync", "inboxes": inboxes}))
-            if not term.peers:  # A lone worker emptied its inboxes when it recovered, and has shuffled in memory since.
-                return
-
-    async def totals(self) -> Tally:
-        _, parts = await patiently(partial(self._ask_all, {"ask": "totals"}))
-        return Tally(*(sum((Counter(part[kind]) for part in parts), Counter()) for kind in ("read", "rejected")))
-
-    async def answer(self, question: bytes) -> bytes:
-        """This worker's part, for another that asks."""
-        part = await self._part(msgpack.unpackb(question))
-        return bytes(await asyncio.to_thread(msgpack.packb, part, default=to_arrow))
-
-    async def _part(self, question: Mapping[str, Any]) -> dict[str, Any]:
-        worker = self._worker
-        if question["incarnation"] != worker.readers.term.incarnation:
-            raise Unavailable("The worker at a peer's address runs another job")
-        if question["ask"] == "sync":
-            return {"generation": await worker.catch_up(question["inboxes"])}
-        if question["ask"] == "totals":
-            return {
-                "generation": worker.readers.term.generation,
-                "read": worker.totals.read,
-                "rejected": worker.totals.rejected,
-            }
-        selection = Selection(worker.plan.queries[question["query"]], question["parameters"], question["page"])
-        rows, generation, commits = await worker.readers.read(selection)
-        return {"generation": generation, "rows": rows, "commits": list(commits.items())}
-
-    async def _ask_all(self, question: Mapping[str, Any]) -> tuple[Term, Sequence[dict[str, Any]]]:
+    async def ask_all(self, question: str, **arguments: Any) -> dict[str | None, Part]:
+        """Each worker's part, by its address. This one's is under None."""
         term = self._worker.readers.term
-        question = {**question, "incarnation": term.incarnation}
-        asks: list[Awaitable[dict[str, Any]]] = [
-            self._part(question),
-            *(self._ask(peer, question) for peer in term.peers),
-        ]
-        tasks = [asyncio.ensure_future(ask) for ask in asks]
+        if not term.peers:
+            parts: dict[str | None, Part] = {None: await self.ask(None, question, **arguments)}
+        else:
+            parts = await self.ask_each([None, *(url for url, _ in term.peers)], question, **arguments)
+        if any(part["generation"] != term.generation for part in parts.values()):
+            raise Unavailable("The group is rebalancing")
+        return parts
+
+    async def ask_each(self, urls: list[str | None], question: str, **arguments: Any) -> dict[str | None, Part]:
+        term = self._worker.readers.term
+        if len({url or self._worker.address for url in urls}) < len(urls):
+            raise SetupError("Two workers have the same address. Give each its own, with --listen or --advertise.")
+        tasks = {url: asyncio.ensure_future(self.ask(url, question, **arguments)) for url in urls}
         try:
             # A frozen peer never answers, but its eviction ends the term.
-            while (await asyncio.wait(tasks, timeout=_WATCH_SECONDS, return_when=asyncio.FIRST_EXCEPTION))[1]:
-                for task in tasks:
+            while (await asyncio.wait(tasks.values(), timeout=_WATCH_SECONDS, return_when=asyncio.FIRST_EXCEPTION))[1]:
+                for task in tasks.values():
                     if task.done():
                         task.result()
                 if self._worker.readers.term is not term:
                     raise Unavailable("The group is rebalancing")
-            parts = [task.result() for task in tasks]
+            return {url: task.result() for url, task in tasks.items()}
         finally:
-            for task in tasks:
+            for task in tasks.values():
                 task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-        if any(part["generation"] != term.generation for part in parts):
-            raise Unavailable("The group is rebalancing")
-        return term, parts
+            await asyncio.gather(*tasks.values(), return_exceptions=True)
 
-    async def _ask(self, peer: str, question: Mapping[str, Any]) -> dict[str, Any]:
+    async def ask(self, url: str | None, question: str, **arguments: Any) -> Part:
+        if url is None:
+            return dict(await getattr(self.own, question)(**arguments))
+        body = _pack([self._worker.readers.incarnation, url, question, arguments])
         try:
-            async with self._session.post(f"http://{peer}{PART_ROUTE}", data=msgpack.packb(question)) as response:
+            async with self._session.post(url + PART_ROUTE, data=body) as response:
                 if response.status in (401, 403):
-                    raise SetupError(f"The worker at {peer} refuses this one. Give all workers the same --token.")
+                    raise SetupError(f"The worker at {url} refuses this one. Give all workers the same --token.")
                 if response.status != 200:
-                    raise Unavailable(f"The worker at {peer} is not ready")
-                return dict(msgpack.unpackb(await response.read()))
+                    raise Unavailable(f"The worker at {url} is not ready")
+                part: Part = _unpack(await response.read())
+        except aiohttp.ClientSSLError as error:
+            way_out = "Give each worker a certificate for its --advertise address, and --tls-ca for its issuer"
+            raise SetupError(f"The worker at {url} cannot be trusted: {error.__cause__}. {way_out}.") from None
         except aiohttp.ClientError:
-            raise Unavailable(f"The worker at {peer} does not answer") from None
+            raise Unavailable(f"The worker at {url} does not answer") from None
+        if refusal := part.get("refusal"):
+            raise _REFUSALS[refusal[0]](refusal[1])
+        return part
+
+    async def answer(self, body: bytes) -> bytes:
+        """This worker's part, for another that asks."""
+        try:
+            incarnation, url, question, arguments = _unpack(body)
+        except (ValueError, TypeError):
+            raise SetupError("This route is for the job's own workers.") from None
+        try:
+            if question not in _QUESTIONS or url != self._worker.address:
+                raise Unavailable(f"Another worker than the one that is meant answers at {url}")
+            if self._worker.readers.incarnation not in (incarnation, ""):
+                raise Unavailable(f"The worker at {url} runs another job")
+            part = await self.ask(None, question, **arguments)
+        except tuple(_REFUSALS.values()) as error:
+            kind = next(name for name, kind in _REFUSALS.items() if isinstance(error, kind))
+            part = {"refusal": [kind, str(error)]}
+        return await asyncio.to_thread(_pack, part) if len(part.get("rows", ())) > 1000 else _pack(part)
+
+
+def _pack(value: list[Any] | Mapping[str, Any]) -> bytes:
+    def frame(rows: pl.DataFrame) -> Any:
+        return msgpack.ExtType(_FRAME, to_arrow(rows))
+
+    return bytes(msgpack.packb(value, default=frame))
+
+
+def _unpack(body: bytes) -> Any:
+    return msgpack.unpackb(body, ext_hook=lambda _, data: from_arrow(data), strict_map_key=False)

@@ -1,123 +1,106 @@
 """The HTTP interface. Every refusal is JSON, with its cause under "error"."""
 
-import asyncio
-import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import asdict
-from typing import TypeVar
-from urllib.parse import urlencode
 
 from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
+from yarl import URL
 
-from tidemill.connectors.formats import MEDIA_TYPES
-from tidemill.connectors.formats.json import to_json
-from tidemill.errors import DataError, PlanError, SetupError, TidemillError, Unavailable
-from tidemill.service.guard import guard, refusal
+from tidemill.errors import DataError, PlanError, SetupError, TidemillError, Unavailable, UnknownName
+from tidemill.service.gateway import Gateway
+from tidemill.service.guard import add_safety_headers, guard, refusal
 from tidemill.service.metrics import registry_of
-from tidemill.service.peers import PART_ROUTE, Peers, Rows
-from tidemill.stream.outputs import served_schema
-from tidemill.stream.posts import Posts
-from tidemill.stream.selection import BadSelection, Selection
-from tidemill.stream.worker import Worker, patiently
+from tidemill.service.page import page
+from tidemill.service.peers import PART_ROUTE
+from tidemill.service.posting import MAX_BODY, Posting
+from tidemill.service.reading import Reading
+from tidemill.service.status import job_status
+from tidemill.stream.drawing import describe_plan, describe_query
+from tidemill.stream.post_queue import KeyReused
+from tidemill.stream.selection import BadSelection
 
-PAGE_ROWS = 100_000
-MAX_BODY = 64 << 20
-PATIENCE_SECONDS = 3.0  # Most rebalances take less, and then a reader never knows of them.
+_STATUSES: dict[type[Exception], int] = {
+    UnknownName: 404,
+    KeyReused: 422,
+    **dict.fromkeys((BadSelection, DataError, PlanError, SetupError), 400),
+    TidemillError: 500,
+}
 
-Named = TypeVar("Named")
 
-
-def application(worker: Worker, peers: Peers, token: str | None) -> web.Application:
-    routes = _Routes(worker, peers)
-    app = web.Application(middlewares=[guard(token), _explain_refusals], client_max_size=MAX_BODY)
+def application(gateway: Gateway, token: str | None, on_loopback: bool) -> web.Application:
+    about, reading = _About(gateway), Reading(gateway)
+    # A post that is passed on to another worker may have grown, by its conversion and its framing.
+    app = web.Application(middlewares=[guard(token, on_loopback), _explain_refusals], client_max_size=8 * MAX_BODY)
+    app.on_response_prepare.append(add_safety_headers)
+    app.on_shutdown.append(reading.close)
     app.add_routes(
         [
-            web.get("/v1/queries", routes.queries),
-            web.get("/v1/queries/{name}", routes.rows),
-            web.get("/v1/sources", routes.sources),
-            web.post("/v1/sources/{name}", routes.post),
-            web.post("/v1/sync", routes.sync),
-            web.post(PART_ROUTE, routes.part),
-            web.get("/healthz", routes.health),
-            web.get("/readyz", routes.readiness),
-            web.get("/metrics", make_aiohttp_handler(registry_of(worker))),
+            web.get("/", about.page),
+            web.get("/v1/queries", about.queries),
+            web.get("/v1/queries/{name}", reading.rows),
+            web.get("/v1/queries/{name}/changes", reading.changes, allow_head=False),
+            web.get("/v1/queries/{name}/history", reading.versions),
+            web.get("/v1/sources", about.sources),
+            web.post("/v1/sources/{name}", Posting(gateway).post),
+            web.post("/v1/sync", about.sync),
+            web.get("/v1/status", about.status),
+            web.get("/v1/plan", about.plan),
+            web.get("/v1/targets", about.targets),
+            web.post(PART_ROUTE, about.part),
+            web.get("/healthz", about.health),
+            web.get("/readyz", about.readiness),
+            web.get("/metrics", make_aiohttp_handler(registry_of(gateway))),
         ]
     )
     return app
 
 
-class _Routes:
-    def __init__(self, worker: Worker, peers: Peers) -> None:
-        self._worker, self._peers = worker, peers
+class _About:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway, self._worker = gateway, gateway.worker
+
+    async def page(self, request: web.Request) -> web.Response:
+        return page()
 
     async def queries(self, request: web.Request) -> web.Response:
-        described = [
-            {
-                "name": name,
-                "columns": {c: str(dtype) for c, dtype in served_schema(query).items()},
-                "key": query.served_key,
-            }
-            for name, query in self._worker.plan.queries.items()
-        ]
-        return web.json_response({"queries": described})
-
-    async def rows(self, request: web.Request) -> web.Response:
-        selection = Selection(
-            _named("query", request, self._worker.plan.queries), list(request.query.items()), PAGE_ROWS
-        )
-        page = await self._peers.read(selection, PATIENCE_SECONDS)
-        return web.Response(text=await asyncio.to_thread(_as_json, page, request.path), content_type="application/json")
+        return web.json_response({"queries": list(map(describe_query, self._worker.plan.queries.values()))})
 
     async def sources(self, request: web.Request) -> web.Response:
         described = [
             {"name": name, "format": each.format.name, "options": asdict(each.format), "columns": each.field_names}
-            for name, each in self._worker.inputs.items()
+            for name, each in self._worker.setup.inputs.items()
         ]
         return web.json_response({"sources": described})
 
-    async def post(self, request: web.Request) -> web.Response:
-        input = _named("source", request, self._worker.inputs)
-        if (request.content_length or 0) > MAX_BODY:
-            raise web.HTTPRequestEntityTooLarge(MAX_BODY, request.content_length or 0)
-        before = request.query.get("lines_before", "")[:18]
-        place = request.query.get("file", "post"), int(before) if before.isdecimal() else 0
-        posts = Posts(input, MEDIA_TYPES.get(request.content_type), *place)
-        values = await asyncio.to_thread(posts.take, await request.read(), True)
-        await patiently(self._require_ready, PATIENCE_SECONDS)
-        await self._worker.append(input.source.name, values)  # Never repeated here: a failure's outcome is unknown.
-        return web.json_response({"records": len(values)})
-
     async def sync(self, request: web.Request) -> web.Response:
-        await self._peers.sync()
+        await self._gateway.sync()
         return web.json_response({"synced": True})
 
+    async def status(self, request: web.Request) -> web.Response:
+        return web.json_response(job_status(self._worker.setup, await self._gateway.statuses()))
+
+    async def plan(self, request: web.Request) -> web.Response:
+        return web.json_response(describe_plan(self._worker.plan))
+
+    async def targets(self, request: web.Request) -> web.Response:
+        """For Prometheus's HTTP service discovery."""
+        urls = map(URL, sorted({self._worker.address, *self._worker.readers.peers}))
+        labels = {"tidemill_job": self._worker.plan.name}
+        groups = [{"targets": [url.raw_authority], "labels": {**labels, "__scheme__": url.scheme}} for url in urls]
+        return web.json_response(groups)
+
     async def part(self, request: web.Request) -> web.Response:
-        return web.Response(body=await self._peers.answer(await request.read()))
+        return web.Response(body=await self._gateway.peers.answer(await request.read()))
 
     async def health(self, request: web.Request) -> web.Response:
-        return web.json_response({"alive": True})
+        return web.json_response({"alive": True, **self._worker.health._asdict()})
 
     async def readiness(self, request: web.Request) -> web.Response:
-        await self._require_ready()
-        return web.json_response({"ready": True})
-
-    async def _require_ready(self) -> None:
-        if reason := self._worker.status:
-            raise Unavailable(reason)
-
-
-def _named(kind: str, request: web.Request, known: Mapping[str, Named]) -> Named:
-    name = request.match_info["name"]
-    if name not in known:
-        raise web.HTTPNotFound(text=f"The job has no {kind} {name!r}. It has: {', '.join(known)}.")
-    return known[name]
-
-
-def _as_json(page: Rows, path: str) -> str:
-    rows = to_json(page.rows, page.rows.columns).str.join(",").item()
-    following = page.following and f"{path}?{urlencode(page.following)}"
-    return f'{{"rows":[{rows}],"cursor":{json.dumps(page.cursor)},"next":{json.dumps(following)}}}'
+        health = self._worker.health
+        if self._worker.is_ready:
+            return web.json_response({"ready": True, **health._asdict()})
+        return web.json_response({"ready": False, **health._asdict(), "error": health.reason}, status=503)
 
 
 @web.middleware
@@ -127,14 +110,11 @@ async def _explain_refusals(
     try:
         return await handler(request)
     except web.HTTPRequestEntityTooLarge:
-        return refusal(
-            413, f"A post holds up to {MAX_BODY >> 20} MB. Send the records in parts, as `tidemill send` does."
-        )
+        way_out = "Send the records in parts, as `tidemill send` does"
+        return refusal(413, f"A post holds up to {MAX_BODY >> 20} MB. {way_out}.")
     except web.HTTPError as error:
         return refusal(error.status, error.text or error.reason)
-    except (BadSelection, DataError, PlanError, SetupError) as error:
-        return refusal(400, str(error))
     except Unavailable as error:
         return refusal(503, f"{error}. Try again shortly.")
-    except TidemillError as error:
-        return refusal(500, str(error))
+    except tuple(_STATUSES) as error:
+        return refusal(next(status for kind, status in _STATUSES.items() if isinstance(error, kind)), str(error))

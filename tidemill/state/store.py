@@ -18,6 +18,11 @@ FORMAT = 1  # Of the store, the changelog that mirrors it, and the inbox envelop
 LOCAL = 0xFFFF  # In place of a shard, for what describes this disk and is in no changelog.
 MAX_VALUE = 64 << 10  # Owners cut what is longer, so that a value fits a record of any usual changelog.
 
+_REBUILD = (
+    "If the store is damaged, delete that folder: "
+    "the job is then rebuilt from its changelog, or if embedded, from its files."
+)
+
 
 def prefix(shard: int, space: str) -> bytes:
     return b"%b%b\0" % (shard.to_bytes(2), space.encode())
@@ -44,8 +49,14 @@ class Snapshot:
     def __init__(self, iterator: Any, path: Path) -> None:
         self._iterator, self._path = iterator, path
 
+    def get(self, key: bytes) -> bytes:
+        """The value of a key that must be there."""
+        for _, value in self.scan(key):
+            return value
+        raise StateError(f"The store in {self._path} has lost a value. {_REBUILD}")
+
     def scan(self, start: bytes, skipping_to: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
-        """The entries whose keys begin with `start`, in order. Finish or drop one scan before the next."""
+        """The entries whose keys begin with `start`, in order. Finish or drop one scan before any other call."""
         iterator = self._iterator
         iterator.seek(start + skipping_to)
         while iterator.valid() and (key := iterator.key()).startswith(start):
@@ -79,6 +90,12 @@ class Store:
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self._db.iter(), self.path)
+
+    @property
+    def size(self) -> int:
+        """The bytes of its files, and of what is yet to be written to them."""
+        parts = ("rocksdb.total-sst-files-size", "rocksdb.cur-size-all-mem-tables")
+        return sum(self._db.property_int_value(name) or 0 for name in parts)
 
     def is_empty(self) -> bool:
         """Whether no shard has anything."""
@@ -140,7 +157,5 @@ def _explained(path: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # rocksdict raises nothing narrower.
-        raise StateError(
-            f"The store in {path} failed: {error}. If the disk is full, make room and start again. If the store is "
-            "damaged, delete that folder: the job is then rebuilt from its changelog, or if embedded, from its files."
-        ) from error
+        way_out = f"If the disk is full, make room and start again. {_REBUILD}"
+        raise StateError(f"The store in {path} failed: {error}. {way_out}") from error

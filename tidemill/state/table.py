@@ -8,21 +8,25 @@ Runs always win over stored rows, so a crash between slices loses nothing.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 
 import numpy as np
 import polars as pl
 
 from tidemill.batch import HASH, SLOT, WEIGHT, Batch, weight
-from tidemill.state import runs
-from tidemill.state.blobs import Blobs
-from tidemill.state.keys import HASHES, KeyRange, Shards, encode_keys, with_hash
+from tidemill.encoding import encode_keys
+from tidemill.layout import Layout
+from tidemill.state import ordered, runs
+from tidemill.state.frames import Frames
+from tidemill.state.keys import HASHES, KeyRange, Shards, with_hash
 from tidemill.state.store import MAX_VALUE, Snapshot, Store, Writes, prefix
 from tidemill.state.values import pack_rows, unpack_rows
 
 JOURNAL_COMMITS = 256  # A journal is long with this many commits,
 JOURNAL_REPEATS = 16  # or with each row this many times over.
 SLICE_ROWS = 100_000
+_JOURNAL_FRAMES = 4096
+_MOST_SLICES = 512  # So that a write-behind ends long before the journal is full.
 _FEWEST_ROWS = 1000
 _PACKED_ROWS = 10_000
 
@@ -32,15 +36,15 @@ _COMMIT = "_commit"  # Which of this table's commits put the row, counted from i
 @dataclass
 class _WriteBehind:
     through: int | None  # The last commit that it covers; None if the rows only go to the journal again.
-    blobs: dict[int, int]  # How much of each shard's journal that is.
+    frames: dict[int, int]  # How much of each shard's journal that is.
     next_hash: int = 0
 
 
 class Table:
     """After a failed commit, open the table again: this object is then ahead of the store."""
 
-    def __init__(self, store: Store, name: str, schema: pl.Schema, keys: Sequence[str], shards: Shards) -> None:
-        self.schema, self.keys = schema, tuple(keys)
+    def __init__(self, store: Store, name: str, layout: Layout, shards: Shards) -> None:
+        self.schema, self.keys = layout.schema, layout.keys
         self.whole = len(shards.owned) == shards.count
         self.runs: tuple[pl.DataFrame, ...] = ()
         self._store, self._shards = store, shards
@@ -54,7 +58,9 @@ class Table:
         snapshot = store.snapshot()
         # While no row is in the store alone, a key that the runs lack is new.
         self._all_resident = not any(next(snapshot.scan(self._prefixes[shard]), None) for shard in shards.owned)
-        self._journals = {shard: Blobs(snapshot, shard, f"journal/{name}") for shard in sorted(shards.owned)}
+        self._journals = {
+            shard: Frames(store, shard, f"journal/{name}", _JOURNAL_FRAMES) for shard in sorted(shards.owned)
+        }
         self._replay_journals(snapshot)
 
     def get(self, keys: pl.DataFrame) -> Batch:
@@ -73,13 +79,13 @@ class Table:
         size = self.size
         was_spilling, self.is_spilling = self.is_spilling, size > memory // 2
         if self._behind is None:
-            blobs = {shard: len(journal.kept) for shard, journal in self._journals.items()}
-            if max(blobs.values(), default=0) >= JOURNAL_COMMITS or (
+            frames = {shard: len(journal) for shard, journal in self._journals.items()}
+            if max(frames.values(), default=0) >= JOURNAL_COMMITS or (
                 self.is_spilling and self._mostly_unwritten(memory)
             ):
-                self._behind = _WriteBehind(self._commit, blobs)
+                self._behind = _WriteBehind(self._commit, frames)
             elif self._journal_rows > max(SLICE_ROWS, JOURNAL_REPEATS * self._height):
-                self._behind = _WriteBehind(self._commit if self.is_spilling else None, blobs)
+                self._behind = _WriteBehind(self._commit if self.is_spilling else None, frames)
         self._commit += 1
         if self._behind:
             # Slices are small beside the memory. Once steps are kept small for it, they also outpace what is put.
@@ -121,18 +127,22 @@ class Table:
     def scan(self, view: Sequence[pl.DataFrame], snapshot: Snapshot, wanted: KeyRange) -> Iterator[Batch]:
         """At least the wanted live rows, in no order, given the runs and the snapshot of one commit."""
         for newer in range(len(view)):
-            for rows in view[newer].iter_slices(SLICE_ROWS):
+            for rows in ordered.within(view[newer], self.keys, wanted):
                 yield self._not_in(view[:newer], rows).filter(weight != 0).select(self.schema.names())
-        if self._all_resident:
-            return
-        for shard in self._journals:
-            start = self._prefixes[shard]
-            stored = snapshot.scan(start, wanted.after)
-            while part := list(islice(stored, _PACKED_ROWS)):
-                rows = with_hash(unpack_rows((value for _, value in part), self.schema), self.keys)
-                yield self._not_in(view, rows).drop(HASH)
-                if wanted.ends_before(part[-1][0][len(start) :]):
-                    break
+        # Each shard has an even share of any range, so they are read side by side.
+        starts = {} if self._all_resident else dict.fromkeys(self._journals, wanted.start)
+        reach = (wanted.rows or SLICE_ROWS) // self._shards.count + 8
+        while starts:
+            reach, values = min(2 * reach, _PACKED_ROWS * 4 // len(starts) + 1), list[bytes]()
+            for shard in list(starts):
+                head = self._prefixes[shard]
+                stored = ((key[len(head) :], value) for key, value in snapshot.scan(head, starts.pop(shard)))
+                part = list(takewhile(lambda entry: not wanted.ends_before(entry[0]), islice(stored, reach)))
+                values += (value for _, value in part)
+                if len(part) == reach:
+                    starts[shard] = part[-1][0] + b"\0"
+            if values:
+                yield self._not_in(view, with_hash(unpack_rows(values, self.schema), self.keys)).drop(HASH)
 
     def _not_in(self, view: Sequence[pl.DataFrame], rows: pl.DataFrame) -> pl.DataFrame:
         absent = np.ones(rows.height, bool)
@@ -166,8 +176,8 @@ class Table:
 
         held = 0
         for journal in self._journals.values():
-            for blob in journal.kept:
-                waiting.append(journal.read(blob, snapshot))
+            for number in range(journal.extent.first, journal.extent.end):
+                waiting.append(journal.read(number, snapshot))
                 held += waiting[-1].height
                 if held >= SLICE_ROWS:
                     push_waiting()
@@ -185,7 +195,7 @@ class Table:
         """Hashes are even within the shards that this worker owns, so about `limit` rows are so many hashes wide."""
         width = HASHES * limit * len(self._journals) // (self._shards.count * max(1, self._unwritten_rows()))
         start = self._shards.next_owned(behind.next_hash)
-        end = min(HASHES, start + max(1, width))
+        end = min(HASHES, start + max(1, width, HASHES // _MOST_SLICES))
         if self.runs and start < end:
             unwritten = [
                 runs.between(run, start, end).filter(pl.col(_COMMIT) > self._written_through) for run in self.runs
@@ -198,8 +208,8 @@ class Table:
                     self._write_rows(rows, writes)
         behind.next_hash = end
         if end == HASHES:
-            for shard, blobs in behind.blobs.items():
-                for _ in range(blobs):
+            for shard, frames in behind.frames.items():
+                for _ in range(frames):
                     self._journals[shard].trim_oldest(writes)
             self._written_through, self._behind, self._journal_rows = behind.through or self._written_through, None, 0
             self._forget_deleted()

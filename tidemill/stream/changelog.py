@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tidemill.clock import now
 from tidemill.connectors.kafka.cluster import Cluster, Edge, Partition
 from tidemill.connectors.kafka.feed import read_until
 from tidemill.connectors.kafka.producer import Messages
-from tidemill.connectors.readers import now
 from tidemill.errors import StateError
 from tidemill.state.keys import Shards
 from tidemill.state.store import LOCAL, Store, Writes
@@ -45,6 +45,7 @@ class Changelog:
         self._store.write(writes, erase=[each.number for each in stale])
 
         reached = {each: copy["offset"] for each, copy in copies.items()}
+        report(sum(ends[each] - reached[each] for each in partitions))
         async for fetched in read_until(self._cluster, reached, ends):
             partition, writes = fetched.partition, Writes()
             writes.shards[partition.number] = {record.key: record.value for record in fetched.records()}

@@ -1,5 +1,6 @@
 """Pushes batches through the plan: map steps at once, keyed steps once per commit, after the shuffle."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ import polars as pl
 
 from tidemill.batch import CODE_ERRORS, HASH, ORIGIN, Batch, collect, isolate, size_of
 from tidemill.errors import CodeError
-from tidemill.operators.contract import Fallible, Keyed
+from tidemill.operators.contract import MAIN, Context, Fallible, Keyed
 from tidemill.operators.remember import RowFailed
 from tidemill.rows import detached
 from tidemill.schema import RECORD, UNTYPED
@@ -19,7 +20,8 @@ from tidemill.stream.combiner import Combiner
 from tidemill.stream.failures import NOTHING_KEPT, Failed, Rejection, account_for, code_error, describe
 from tidemill.stream.intake import Chunk
 from tidemill.stream.node import Node
-from tidemill.stream.plan import Chain, Plan, extend
+from tidemill.stream.plan import Chain, Plan, extend, no_partials, resizes
+from tidemill.stream.vitals import Tally
 
 
 @dataclass
@@ -29,11 +31,12 @@ class Results:
     changes: dict[str, list[Batch]] = field(default_factory=lambda: defaultdict(list))  # By query.
     rejections: list[Rejection] = field(default_factory=list)
     shuffled: list[tuple[Node, int, Batch]] = field(default_factory=list)  # Partials for other workers' shards.
+    tally: Tally = field(default_factory=Tally)
     size: int = 0  # In bytes.
 
 
 class Dataflow:
-    def __init__(self, plan: Plan, tables: Mapping[Node, Table], shards: Shards, memory: int) -> None:
+    def __init__(self, plan: Plan, tables: Mapping[Node, Mapping[str, Table]], shards: Shards, memory: int) -> None:
         self._plan, self._tables, self._shards = plan, tables, shards
         self._combiners = {node: Combiner(operator, memory) for node, operator in plan.tables.items()}
         self.results = Results()
@@ -42,11 +45,11 @@ class Dataflow:
         """Give each global aggregate its row, if this worker owns it and it has none. Tell whether any needed it."""
         for node, operator in self._plan.tables.items():
             if not operator.keys:
-                nothing = collect(operator.merge(operator.lift(node.inputs[0].empty().lazy())))
+                nothing = no_partials(node)
                 hashed = with_hash(nothing, ())
                 if (
                     self._shards.split(hashed).keys() <= self._shards.owned
-                    and self._tables[node].get(hashed).is_empty()
+                    and self._tables[node][MAIN].get(hashed).is_empty()
                 ):
                     self.receive(node, nothing)
         return any(combiner.size for combiner in self._combiners.values())
@@ -55,7 +58,9 @@ class Dataflow:
         """Pass on what a node gave. Until the first shuffle, rows can be traced to the records of `chunk`."""
         if batch.is_empty():
             return
+        self._count(node, batch)
         for query in self._plan.queries_on.get(node, ()):
+            self.results.tally.emitted[query.name] += batch.height
             # The chunk is gone by the commit, and a sink needs only each row's partition.
             kept = batch.with_columns(chunk.partitions(batch[ORIGIN]).alias(ORIGIN)) if chunk else batch
             self.results.changes[query.name].append(kept)
@@ -63,10 +68,11 @@ class Dataflow:
         for chain in self._plan.chains[node]:
             last = chain[-1]
             shared = node.schema == UNTYPED and chain is not self._plan.chains[node][-1]
-            rows = self._run(chain, _with_own_records(batch) if shared else batch, chunk)
-            if isinstance(last.operator, Keyed):
-                self.receive(last, rows)
-            else:
+            with self._timing(last):
+                rows = self._run(chain, _with_own_records(batch) if shared else batch, chunk)
+                if isinstance(last.operator, Keyed):
+                    self.receive(last, rows)
+            if not isinstance(last.operator, Keyed):
                 self.emit(last, rows, chunk)
 
     def receive(self, node: Node, partials: Batch) -> None:
@@ -79,22 +85,22 @@ class Dataflow:
         """The bytes that wait for the commit."""
         return self.results.size + sum(combiner.size for combiner in self._combiners.values())
 
-    def advance(self) -> Results:
+    def advance(self, now: int) -> Results:
         """Step each table in order, and hand over all that has come out."""
         for node, operator in self._plan.tables.items():
             if self._combiners[node].size:
-                self.emit(node, self._step(node, operator), None)
+                self.emit(node, self._step(node, operator, now), None)
         results, self.results = self.results, Results()
         return results
 
-    def _step(self, node: Node, operator: Keyed) -> Batch:
-        with _blaming(node):
+    def _step(self, node: Node, operator: Keyed, now: int) -> Batch:
+        with self._timing(node), _blaming(node):
             own = self._shuffle(node, with_hash(self._combiners[node].drain(), operator.keys))
-            return operator.step(own, self._tables[node]) if own.height else node.empty()
+            return operator.step(own, Context(self._tables[node], now)) if own.height else node.empty()
 
     def _shuffle(self, node: Node, partials: Batch) -> Batch:
         """Rows for this worker's own shards stay in memory."""
-        if self._tables[node].whole:
+        if self._tables[node][MAIN].whole:
             return partials
         own = [partials.clear()]
         for shard, part in self._shards.split(partials).items():
@@ -106,9 +112,13 @@ class Dataflow:
 
     def _run(self, chain: Chain, batch: Batch, chunk: Chunk | None) -> Batch:
         last = chain[-1]
+        fused = chain[:-1] if isinstance(last.operator, Fallible) else chain
+        rows = self._without_failures(fused, batch, chunk) if fused else batch
+        resized = not any(map(resizes, chain))
+        for node in chain[:-1]:
+            self._count(node, rows if (resized := resized or resizes(node)) else batch)
         if not isinstance(last.operator, Fallible):
-            return self._without_failures(chain, batch, chunk)
-        rows = self._without_failures(chain[:-1], batch, chunk) if chain[:-1] else batch
+            return rows
         outputs, failures = last.operator.apply(rows)
         self._reject([Failed(row, cause, last) for row, cause in failures], rows, chunk)
         return outputs
@@ -129,6 +139,16 @@ class Dataflow:
     def _query(self, chain: Chain, batch: Batch) -> Batch:
         rows, last = extend(batch.lazy(), chain), chain[-1]
         return collect(last.operator.lift(rows) if isinstance(last.operator, Keyed) else rows)
+
+    def _count(self, node: Node, given: Batch) -> None:
+        if (step := self._plan.steps[node]).nodes[-1] is node:
+            self.results.tally.rows[step.number] += given.height
+
+    @contextmanager
+    def _timing(self, node: Node) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.results.tally.seconds.update({self._plan.steps[node].number: time.perf_counter() - began})
 
     def _reject(self, failures: list[Failed], batch: Batch, chunk: Chunk | None) -> None:
         if failures:

@@ -4,23 +4,23 @@ import asyncio
 import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from tidemill.errors import SetupError
 from tidemill.rows import detached
+from tidemill.stream.awaiting import patiently, while_running
 from tidemill.stream.directory import open_store
 from tidemill.stream.node import Source
-from tidemill.stream.options import Options
+from tidemill.stream.options import Options, set_up
 from tidemill.stream.plan import Plan
 from tidemill.stream.selection import Selection
-from tidemill.stream.worker import Worker, patiently, while_running
+from tidemill.stream.worker import Worker
 
 
 def evaluate(plan: Plan, inputs: Mapping[str, Any]) -> dict[str, pl.DataFrame]:
-    plan = Plan(plan.name, {name: replace(query, sink=None) for name, query in plan.own_queries.items()})
+    plan = plan.without_sinks()
     for name, node in plan.sources.items():
         if name not in inputs and isinstance(node.operator, Source) and node.operator.location is None:
             raise SetupError(f"The source {name!r} has nothing to read. Pass it, as in evaluate({name}=rows).")
@@ -45,8 +45,9 @@ def _location(name: str, given: Any) -> Any:
 
 
 async def _run(plan: Plan, options: Options, interrupted: Future[None]) -> dict[str, pl.DataFrame]:
+    setup = set_up(plan, options)
     with open_store(plan.name, options) as store:
-        worker = Worker(plan, options, store)
+        worker = Worker(setup, store)
         asyncio.wrap_future(interrupted).add_done_callback(lambda _: worker.stop())
         return await while_running(worker, _results(worker)) or {}
 

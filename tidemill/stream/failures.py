@@ -3,6 +3,7 @@
 import sysconfig
 import traceback
 from collections.abc import Iterator, Sequence
+from types import FrameType
 from typing import NamedTuple
 
 import polars as pl
@@ -77,13 +78,17 @@ def code_error(failed: Failed, batch: Batch, record: Record | None, way_out: str
 def describe(error: str | BaseException, node: Node) -> str:
     if isinstance(error, str):
         return error
-    return f"{users_line(error) or node.site}: {type(error).__name__}: {first_line(error):.500}".removesuffix(": ")
+    return f"{users_line(error) or node.call.site}: {type(error).__name__}: {first_line(error):.500}".removesuffix(": ")
 
 
-def users_line(error: BaseException) -> str | None:
-    """The innermost line of the user's own code that the error passed through."""
-    lines = [f"{frame.f_code.co_filename}:{line}" for frame, line in traceback.walk_tb(error.__traceback__)]
-    return next((line for line in reversed(lines) if not line.startswith(_NOT_THE_JOB)), None)
+def users_line(where: BaseException | FrameType) -> str | None:
+    """The innermost line of the user's own code that an error passed through, or that led to a frame."""
+    if isinstance(where, BaseException):
+        frames = list(traceback.walk_tb(where.__traceback__))[::-1]
+    else:
+        frames = list(traceback.walk_stack(where))
+    lines = (f"{frame.f_code.co_filename}:{line}" for frame, line in frames)
+    return next((line for line in lines if not line.startswith(_NOT_THE_JOB)), None)
 
 
 def _of_record(record: Record, reason: str) -> Rejection:

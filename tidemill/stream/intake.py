@@ -96,8 +96,6 @@ class Intake:
         if len(chunk.undecoded) == height:
             return None, chunk
         rows = pl.concat(frames, rechunk=True).hstack([self._metadata_column(name, parts) for name in self._metadata])
-        if self._never_seen and RECORD not in rows.columns:
-            self._warn_of_absent_fields(rows, any(records.ends_input for records in parts))
         batch = inserts(rows, self._unused)
         if chunk.undecoded:
             fits = np.ones(height, bool)
@@ -144,8 +142,11 @@ class Intake:
             record = next(chunk.locate([origin]))
             self._first_failure = f"At {record.place}: {reason}, in {record.raw!r:.120}"
 
-    def _warn_of_absent_fields(self, rows: pl.DataFrame, at_end: bool) -> None:
+    def warn_of_absent_fields(self, rows: Batch, chunk: Chunk) -> None:
         """A missing field is null, so a misspelt one would otherwise go unnoticed."""
+        if not self._never_seen or RECORD in rows:
+            return
+        at_end = any(records.ends_input for records in chunk.parts)
         self._never_seen = {name for name in self._never_seen if rows[name].null_count() == rows.height}
         self._looked_at += rows.height
         if self._looked_at >= (FIRST_RECORDS if at_end else 100 * FIRST_RECORDS):

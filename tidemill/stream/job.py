@@ -10,6 +10,7 @@ import polars as pl
 
 from tidemill.connectors.formats import FORMATS, Format, Text, format_of
 from tidemill.connectors.records import METADATA
+from tidemill.durations import milliseconds
 from tidemill.errors import PlanError
 from tidemill.rows import RowType
 from tidemill.schema import LINE, UNTYPED, SchemaLike, to_schema
@@ -18,7 +19,7 @@ from tidemill.stream.node import Node, Source, upstream
 from tidemill.stream.plan import Plan, Query, plan_query
 from tidemill.stream.relation import Relation
 
-_MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
+MAX_VERSIONS = 10_000
 
 
 class Job:
@@ -64,8 +65,15 @@ class Job:
         key: str | Sequence[str] | None = None,
         sink: str | None = None,
         history: str | timedelta | None = None,
+        versions: int | None = None,
     ) -> None:
-        """Serve a stream or a table. A stream serves the rows of its `history`: an hour, or with a sink, none."""
+        """Serve a stream or a table.
+
+        `history` is how long its changes are kept for subscribers, and a stream's rows for readers: an hour, or for
+        a stream with a sink, not at all. `versions=N` keeps the last N rows of each key.
+        """
+        if versions is not None and (type(versions) is not int or not 1 <= versions <= MAX_VERSIONS):
+            raise PlanError(f"versions takes a whole number from 1 to {MAX_VERSIONS:,}, not {versions!r}.")
         if isinstance(name, Relation):
             raise PlanError("query takes the name first, as in job.query('counts', counts).")
         if _checked_name("query", name) in self._queries:
@@ -83,7 +91,9 @@ class Job:
             raise PlanError("key takes the name of a column, or a list of names. Compute a key with with_columns.")
         with checking("query", relation.node):
             pl.DataFrame(schema=relation.node.schema).select(key or ())
-        self._queries[name] = plan_query(name, relation.node, key or None, sink, _milliseconds(history))
+        self._queries[name] = plan_query(
+            name, relation.node, key or None, sink, None if history is None else milliseconds(history), versions
+        )
 
     def evaluate(self, **inputs: Any) -> dict[str, pl.DataFrame]:
         """Run to the end of the inputs, keeping no state, and return every query's rows.
@@ -121,12 +131,3 @@ def _source_schema(schema: SchemaLike, format: Format | None) -> pl.Schema:
         except pl.exceptions.PolarsError:
             raise PlanError(f"The column {name!r} is {METADATA[name]}. Declare it so.") from None
     return columns
-
-
-def _milliseconds(duration: str | timedelta | None) -> float | None:
-    if duration is None or isinstance(duration, timedelta):
-        return duration if duration is None else duration.total_seconds() * 1000
-    part = r"(\d+)(ms|s|m|h|d|w)"
-    if not isinstance(duration, str) or not re.fullmatch(f"({part})+", duration):
-        raise PlanError(f"{duration!r} is no duration. Write one such as '30s', '10m', '1h30m' or '7d'.")
-    return sum(int(number) * _MILLISECONDS[unit] for number, unit in re.findall(part, duration))

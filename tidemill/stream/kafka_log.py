@@ -2,14 +2,12 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
 
 from tidemill.connectors.kafka.cluster import Cluster
 from tidemill.connectors.kafka.group import Group, Membership
 from tidemill.connectors.kafka.producer import Producer, abort_open_transaction
-from tidemill.connectors.kafka.sender import Sender
 from tidemill.errors import SetupError, Unavailable
 from tidemill.state.keys import Shards
 from tidemill.state.store import LOCAL, Store
@@ -18,30 +16,21 @@ from tidemill.stream.directory import identity
 from tidemill.stream.kafka_term import KafkaTerm
 from tidemill.stream.log import Term
 from tidemill.stream.manifest import fingerprint
-from tidemill.stream.options import Input, Options
-from tidemill.stream.plan import Plan
+from tidemill.stream.options import Setup
 from tidemill.stream.positions import shard_of
 from tidemill.stream.topics import Names, create_topics, missing_changelog, require_inputs
+from tidemill.stream.vitals import Vitals
 
 
 class KafkaLog:
-    def __init__(
-        self,
-        plan: Plan,
-        inputs: Mapping[str, Input],
-        sinks: Mapping[str, str],
-        options: Options,
-        store: Store,
-        address: str,
-    ) -> None:
-        assert options.kafka
+    def __init__(self, setup: Setup, store: Store, address: str, vitals: Vitals) -> None:
+        plan, sinks = setup.plan, setup.sinks
+        assert setup.options.kafka
         self.arrived = asyncio.Event()
-        self.activity = "connecting to Kafka"
-        self._servers, self._names = options.kafka, Names(plan.name)
-        self._inputs, self._options, self._store = inputs, options, store
+        self._servers, self._names = setup.options.kafka, Names(plan.name)
+        self._inputs, self._options, self._store, self._vitals = setup.inputs, setup.options, store, vitals
         self._sinks = {topic: plan.queries[name].node.retracts for name, topic in sinks.items()}
         self._producer = self._names.producer(identity(store))
-        self._sender = Sender(self._servers, f"{self._producer}.posts")
         self._membership = Membership(
             self._names.group, self._names.inbox, fingerprint(plan, sinks), address, self._loads, self._remember
         )
@@ -49,6 +38,7 @@ class KafkaLog:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
         """A broker that is missing at the start is more likely a wrong address than an outage, so this fails."""
+        self._vitals.waiting_for("Kafka")
         async with AsyncExitStack() as held:
             try:
                 self._cluster = await held.enter_async_context(Cluster(self._servers))
@@ -60,15 +50,15 @@ class KafkaLog:
             self._group = Group(self._cluster, self._membership, earlier["member"], earlier["shards"], self.arrived)
             await held.enter_async_context(self._group)
             held.push_async_callback(abort_open_transaction, self._cluster, self._producer)
-            held.push_async_callback(self._sender.aclose)
             yield
 
     @asynccontextmanager
     async def recover(self) -> AsyncIterator[Term]:
+        self._vitals.waiting_for("Kafka")
         # New connections, so that no late answer to the last term's requests can be taken for this one's.
         async with Cluster(self._servers) as cluster:
             producer = await Producer.start(cluster, self._producer)
-            self.activity = "waiting for the group to assign shards"
+            self._vitals.waiting_for("the group to assign shards")
             lease = await self._group.lease()
             await require_inputs(cluster, self._inputs)
             self._cluster.topics |= cluster.topics
@@ -79,17 +69,10 @@ class KafkaLog:
                 raise SetupError(f"The topic {min(missing)!r} was deleted while the job ran. Start the job again.")
             shards = Shards(len(cluster.partitions(self._names.changelog)), lease.shards)
             changelog = Changelog(cluster, self._names.changelog, self._store)
-            self.activity = "restoring its state"
-            await changelog.restore(shards, self._report_restore)
+            await changelog.restore(shards, self._vitals.restoring)
             term = KafkaTerm(cluster, producer, self._group, lease, shards, changelog, self._store, self.arrived)
             async with term.reading({name: each.location for name, each in self._inputs.items()}, self._names.inbox):
                 yield term
-
-    async def append(self, source: str, values: Sequence[Any]) -> None:
-        await self._sender.send(self._inputs[source].location, values)
-
-    def _report_restore(self, left: int) -> None:
-        self.activity = f"restoring its state, with {left:,} changelog records to go"
 
     def _loads(self) -> list[int]:
         count = len(self._cluster.partitions(self._names.changelog))

@@ -1,7 +1,9 @@
 """Reading and committing on Kafka under one lease."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Mapping
+import random
+from collections import Counter
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -11,7 +13,7 @@ from tidemill.connectors.kafka.feed import Feed, read_until
 from tidemill.connectors.kafka.group import Group, Lease
 from tidemill.connectors.kafka.producer import TRANSACTION_SECONDS, Messages, Producer
 from tidemill.connectors.kafka.sink import sink_messages
-from tidemill.connectors.records import Records
+from tidemill.connectors.records import PartitionState, Records
 from tidemill.errors import StateError, Unavailable
 from tidemill.state.keys import Shards
 from tidemill.state.store import Store
@@ -39,7 +41,7 @@ class KafkaTerm:
         arrived: asyncio.Event,
     ) -> None:
         self.shards, self.positions = shards, Positions(store, shards)
-        self.generation, self.peers, self.incarnation = lease.generation, list(lease.peers.values()), changelog.id
+        self.generation, self.peers, self.incarnation = lease.generation, lease.peers, changelog.id
         self._cluster, self._producer, self._group, self._lease = cluster, producer, group, lease
         self._changelog, self._arrived = changelog, arrived
         self._topics = dict(cluster.topics)  # As this term found them.
@@ -47,6 +49,8 @@ class KafkaTerm:
         self._feeds: dict[str, Feed] = {}
         self._committed: dict[Partition, int] = {}
         self._sink_ends: dict[Partition, int] = {}
+        self._posted: dict[Partition, list[bytes]] = {}
+        self._counts: Counter[tuple[str, int]] = Counter()
         self._fault: Exception | None = None
 
     @asynccontextmanager
@@ -84,21 +88,27 @@ class KafkaTerm:
         if not self.is_current:
             raise Unavailable(self._group.reason)
         arrivals = Arrivals([], [])
-        for source, feed in self._feeds.items():
-            for fetched in [*self._inbox_backlog, *feed.take(_ENVELOPES if source == INBOX else limit)]:
-                self.positions.advance(source, fetched.partition.number, self._position(fetched.partition, fetched.end))
-                if source == INBOX:
-                    arrivals.envelopes.extend(record.value for record in fetched.records())
-                else:
-                    arrivals.records.append(_records(source, fetched))
-            self._inbox_backlog = []
+        backlog, self._inbox_backlog = self._inbox_backlog, []
+        for fetched in backlog + (self._feeds[INBOX].take(_ENVELOPES) if limit else []):
+            self._advance(INBOX, fetched)
+            arrivals.envelopes.extend(record.value for record in fetched.records())
+        for source in self._sources:
+            for fetched in self._feeds[source].take(limit) if limit else ():
+                self._advance(source, fetched)
+                arrivals.records.append(_records(source, fetched))
         return arrivals
+
+    def accept(self, source: str, values: Sequence[Any]) -> Arrivals:
+        """A post's records stay together, and so in order. Whoever owns their partition reads them."""
+        partition = random.choice(self._cluster.partitions(self._sources[source]))
+        if values:
+            self._posted.setdefault(partition, []).extend(values)
+        return Arrivals([], [])
 
     async def commit(self, step: Step) -> None:
         sunk = await asyncio.to_thread(self._sink_messages, step) if step.sinks else {}
-        shuffled = {
-            Partition(self._inbox, shard): Messages([None] * len(each), each) for shard, each in step.envelopes.items()
-        }
+        unkeyed = {Partition(self._inbox, shard): each for shard, each in step.envelopes.items()} | self._posted
+        sent, self._posted = {where: Messages([None] * len(each), each) for where, each in unkeyed.items()}, {}
         positions = {partition: offset for feed in self._feeds.values() for partition, offset in feed.positions.items()}
         moved = {
             partition: offset for partition, offset in positions.items() if self._committed.get(partition) != offset
@@ -107,7 +117,7 @@ class KafkaTerm:
             async with asyncio.timeout(TRANSACTION_SECONDS):
                 if inputs := {partition.topic for partition in moved} - {self._inbox}:
                     await self._watch_topics(inputs)  # A fetch names its topic, and cannot tell which one answered.
-                ends = await self._producer.send({**self._changelog.records(step.writes), **shuffled, **sunk})
+                ends = await self._producer.send({**self._changelog.records(step.writes), **sent, **sunk})
                 await self._producer.fence(self._lease, moved or positions)
                 await self._producer.commit()
         except TimeoutError:
@@ -139,17 +149,17 @@ class KafkaTerm:
         heads = read_until(self._cluster, starts, {each: min(ends[each], starts[each] + _SAMPLED) for each in others})
         return [_records(source, fetched) async for fetched in heads]
 
-    def lag(self) -> Mapping[tuple[str, int], int]:
-        return {
-            (source, partition.number): max(0, end - feed.positions[partition])
-            for source, feed in self._feeds.items()
-            for partition, end in feed.ends.items()
-            if source != INBOX
-        }
+    def partitions(self) -> list[PartitionState]:
+        return [
+            PartitionState(source, each.number, each.topic, self._counts[source, each.number], max(0, end - offset))
+            for source in self._sources
+            for each, end in self._feeds[source].ends.items()
+            for offset in [self._feeds[source].positions[each]]
+        ]
 
     def progress(self) -> tuple[int, int]:
         done = sum(sum(self._feeds[source].positions.values()) for source in self._sources)
-        return done, done + sum(self.lag().values())
+        return done, done + sum(each.lag for each in self.partitions())
 
     async def _resume(self, source: str, topic: str) -> dict[Partition, int]:
         """Where each of this worker's partitions goes on, unless that would skip or repeat records."""
@@ -174,6 +184,7 @@ class KafkaTerm:
         positions = {}
         for each in owned:
             positions[each] = offset = stored[each.number]["offset"] if each.number in stored else starts[each]
+            self._counts[source, each.number] = stored.get(each.number, {}).get("records", 0)
             if each.number not in stored:
                 # Where a partition starts is kept too, or its first records could be deleted unnoticed.
                 start = self._position(each, offset) | {"unread": True}
@@ -190,6 +201,13 @@ class KafkaTerm:
                 )
         return positions
 
+    def _advance(self, source: str, fetched: Fetched) -> None:
+        place = source, fetched.partition.number
+        self._counts[place] += fetched.count
+        self.positions.advance(
+            *place, self._position(fetched.partition, fetched.end) | {"records": self._counts[place]}
+        )
+
     def _position(self, partition: Partition, offset: int) -> dict[str, Any]:
         return {"topic": partition.topic, "id": self._topics[partition.topic].id, "offset": offset}
 
@@ -205,6 +223,8 @@ class KafkaTerm:
         while True:
             await asyncio.sleep(UPKEEP_SECONDS)
             await self._watch_topics(self._topics)
+            for feed in self._feeds.values():
+                await feed.look_ahead()
             read = {each: offset for each, offset in self._committed.items() if each.topic == self._inbox}
             await self._cluster.trim({each: offset for each, offset in read.items() if offset > trimmed.get(each, 0)})
             trimmed = read

@@ -1,14 +1,14 @@
 """What differs between Kafka and embedded: where input comes from, and what makes a commit last."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import polars as pl
 
-from tidemill.connectors.records import Records
+from tidemill.connectors.records import PartitionState, Records
 from tidemill.state.keys import Shards
 from tidemill.state.store import Writes
 from tidemill.stream.positions import Positions
@@ -48,8 +48,8 @@ class Term(Protocol):
     incarnation: str  # Changes when the job is reset.
 
     @property
-    def peers(self) -> Sequence[str]:
-        """The other workers' addresses."""
+    def peers(self) -> Sequence[tuple[str, Collection[int]]]:
+        """The address and the shards of each other worker."""
 
     @property
     def is_current(self) -> bool:
@@ -64,6 +64,9 @@ class Term(Protocol):
 
     async def read(self, limit: int) -> Arrivals:
         """What has come, up to about `limit` records of each source. It belongs to the next commit."""
+
+    def accept(self, source: str, values: Sequence[Any]) -> Arrivals:
+        """Add records to a source with the next commit. Return those of them that this commit must also apply."""
 
     async def commit(self, step: Step) -> None:
         """Commit the step's changelog, inbox and sink records, all or none, and add to its writes how far that took.
@@ -80,8 +83,8 @@ class Term(Protocol):
     async def sample(self, source: str) -> list[Records]:
         """The first records of the partitions that other workers read."""
 
-    def lag(self) -> Mapping[tuple[str, int], int]:
-        """The records known to be unread, by source and partition."""
+    def partitions(self) -> list[PartitionState]:
+        """Those of the input that this worker reads."""
 
     def progress(self) -> tuple[int, int]:
         """How much of the input has been read, and how much there is, in any one unit."""
@@ -89,12 +92,8 @@ class Term(Protocol):
 
 class Log(Protocol):
     arrived: asyncio.Event  # Set when there may be something to read, or the term is over.
-    activity: str  # What a recovery is waiting for.
 
     def open(self) -> AbstractAsyncContextManager[None]: ...
 
     def recover(self) -> AbstractAsyncContextManager[Term]:
         """Bring the store up to the last commit of each shard that this worker now owns."""
-
-    async def append(self, source: str, values: Sequence[Any]) -> Mark | None:
-        """Add records to a source, all or none. With a mark, they last only once it is passed and committed."""

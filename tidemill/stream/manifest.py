@@ -70,7 +70,7 @@ class Manifest:
         self._outdated.clear()
 
     def _tables(self, query: Query) -> list[Node]:
-        return [node for node in upstream([query.node]) if node in self._plan.tables]
+        return [node for node in upstream(query.ends) if node in self._plan.tables]
 
     def _adopt(self, kept: Mapping[str, Any]) -> None:
         require_format(kept["format"], "The job's state")
@@ -111,7 +111,7 @@ def _describe(query: Query) -> dict[str, Any]:
 
 def _lines(query: Query, show: Show) -> list[str]:
     """Each step, with the columns that this query takes from it."""
-    nodes, in_use = upstream([query.node]), columns_in_use([query.node])
+    nodes, in_use = upstream(query.ends), columns_in_use(query.ends)
     lines = []
     for index, node in enumerate(nodes):
         inputs = [nodes.index(each) + 1 for each in node.inputs]

@@ -13,6 +13,7 @@ from tidemill.schema import RECORD
 
 RESERVED = frozenset(
     {*CARRIED, HASH, SLOT, RECORD, "", "*", "_commit", "_copy", "_gave", "_had", "_keep", "_rows", "_sort"}
+    | {"_event", "_versions"}
 )
 
 
@@ -27,11 +28,27 @@ class Source(Operator):
         return f"read {self.name}"
 
 
-def _caller() -> str:
+@dataclass(frozen=True, eq=False)
+class Call:
+    """One call of a step in the job. All the nodes that it makes share it."""
+
+    name: str
+    site: str
+
+
+_last_call: tuple[object, Call] | None = None
+
+
+def _call() -> Call:
+    global _last_call
     frame = inspect.currentframe()
-    while frame and frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tidemill":
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "the job"
+    assert frame
+    while (caller := frame.f_back) and caller.f_globals.get("__name__", "").partition(".")[0] == "tidemill":
+        frame = caller
+    if _last_call is None or _last_call[0] is not frame:
+        site = f"{caller.f_code.co_filename}:{caller.f_lineno}" if caller else "the job"
+        _last_call = frame, Call(frame.f_code.co_name, site)
+    return _last_call[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +58,7 @@ class Node:
     schema: pl.Schema  # Without the weight and the origin.
     key: tuple[str, ...] | None = None
     retracts: bool = False  # False on an insert-only edge.
-    site: str = field(default_factory=_caller)  # The line of the job that made it.
+    call: Call = field(default_factory=_call)
 
     def empty(self) -> pl.DataFrame:
         return pl.DataFrame(schema={**self.schema, WEIGHT: pl.Int64, ORIGIN: pl.UInt32})

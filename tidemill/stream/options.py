@@ -1,23 +1,26 @@
 """How a job is run, and where that puts each source and sink."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from tidemill.clock import Clock, now
 from tidemill.connectors.files import matching_files
 from tidemill.connectors.formats import Format, Json, Text, format_of
 from tidemill.connectors.formats.values import Values
 from tidemill.connectors.records import METADATA
-from tidemill.errors import SetupError
+from tidemill.errors import SetupError, named
 from tidemill.schema import LINE, RECORD
 from tidemill.stream.node import Node, Source
 from tidemill.stream.plan import Plan
 
 DEFAULT_SHARDS = 16
 MAX_SHARDS = 1024
+LEAST_MEMORY = 16 << 20
 DEFAULT_STATE = Path(".tidemill")
 _KAFKA = "kafka:"
 
@@ -34,10 +37,15 @@ class Options:
     replication: int | None = None
     once: bool = False
     printed: str | None = None
+    clock: Clock = now
 
     @property
     def keeps_state(self) -> bool:
         return bool(self.state or self.kafka or not self.once)
+
+    def __post_init__(self) -> None:
+        if self.shards is not None and not 1 <= self.shards <= MAX_SHARDS:
+            raise SetupError(f"A job has 1 to {MAX_SHARDS:,} shards, not {self.shards}.")
 
     def require_shards(self, existing: int) -> None:
         if self.shards not in (None, existing):
@@ -66,13 +74,37 @@ class Input:
         return [name for name in self.fields if name != RECORD]
 
 
+@dataclass(frozen=True)
+class Setup:
+    """A plan with its options, checked against each other."""
+
+    plan: Plan
+    options: Options
+    inputs: Mapping[str, Input]
+    sinks: Mapping[str, str]  # The topic of each query that has a sink.
+
+
+def set_up(plan: Plan, options: Options) -> Setup:
+    inputs = inputs_of(plan, options)
+    return Setup(plan, options, inputs, _sinks(plan, options, inputs))
+
+
+def memory_size(given: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([MGT])(?:I?B)?", given.upper())
+    size = int(float(match[1]) * 1024 ** (2 + "MGT".index(match[2]))) if match else 0
+    if size < LEAST_MEMORY:
+        raise SetupError(f"--memory takes a size such as 512MB or 4GB, of at least {LEAST_MEMORY >> 20}MB.")
+    return size
+
+
 def inputs_of(plan: Plan, options: Options) -> dict[str, Input]:
-    _require_known("source", options.sources, plan.sources)
+    for name in options.sources:
+        named("source", name, plan.sources)
     inputs = {}
     for name, node in plan.sources.items():
         source = node.operator
         assert isinstance(source, Source)
-        location = options.sources.get(name, source.location)
+        location = options.sources.get(name, source.location)  # None there asks for posts.
         if options.kafka:
             way_out = f"Use --source {name}=kafka:TOPIC, and fill the topic with `tidemill send`"
             location = _topic(
@@ -88,10 +120,10 @@ def inputs_of(plan: Plan, options: Options) -> dict[str, Input]:
     return inputs
 
 
-def sinks_of(plan: Plan, options: Options) -> dict[str, str]:
-    """The topic of each query that has a sink."""
-    _require_known("query", options.sinks, plan.queries)
-    taken = {each.location for each in inputs_of(plan, options).values()} if options.kafka else set()
+def _sinks(plan: Plan, options: Options, inputs: Mapping[str, Input]) -> dict[str, str]:
+    for name in options.sinks:
+        named("query", name, plan.queries)
+    taken = {each.location for each in inputs.values()} if options.kafka else set()
     topics = {}
     for name, query in plan.queries.items():
         if location := options.sinks.get(name, query.sink):
@@ -122,9 +154,3 @@ def _format(source: Source, node: Node, location: Any) -> Format:
     if isinstance(guessed, Text) and set(node.schema) - {LINE, RECORD, *METADATA}:
         guessed = None
     return source.format or guessed or Json()
-
-
-def _require_known(kind: str, given: Iterable[str], known: Mapping[str, object]) -> None:
-    for name in given:
-        if name not in known:
-            raise SetupError(f"The job uses no {kind} {name!r}. It has: {', '.join(known)}.")

@@ -7,10 +7,10 @@ import polars as pl
 
 from tidemill.batch import ID, ORIGIN, WEIGHT, Batch, collect, consolidate, weight
 from tidemill.connectors.formats.json import to_json
-from tidemill.operators.contract import Keyed
+from tidemill.encoding import encode_keys
+from tidemill.operators.contract import Served
 from tidemill.operators.reduce import canonical
 from tidemill.schema import map_dtype
-from tidemill.state.keys import encode_keys
 from tidemill.stream.log import SinkRows
 from tidemill.stream.plan import Query, extend
 
@@ -27,13 +27,13 @@ def served_schema(query: Query) -> pl.Schema:
 def table_rows(query: Query, stored: Batch) -> Batch:
     """The inserts that some stored rows of the query's table stand for."""
     operator = query.view[0].operator
-    assert isinstance(operator, Keyed)
+    assert isinstance(operator, Served)
     return collect(extend(operator.finish(stored.lazy()), query.view))
 
 
 def identified(query: Query, rows: Batch) -> Batch:
     """A table's row that has no key is known by its values, and by which copy of them it is."""
-    if query.key is not None:
+    if query.key is not None or ID in rows:
         return rows
     ids = [blake2b(key, digest_size=16).hexdigest() for key in encode_keys(rows, query.node.key or ())]
     return rows.with_columns(pl.Series(ID, ids, pl.String))

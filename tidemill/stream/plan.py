@@ -2,18 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import polars as pl
 
-from tidemill.batch import ID
+from tidemill.batch import ID, Batch, collect
 from tidemill.errors import PlanError
-from tidemill.operators.contract import Fusable, Keyed
+from tidemill.operators.contract import Fusable, Keyed, Served
 from tidemill.operators.hold import COPY, HoldByKey, HoldCopies
 from tidemill.operators.python import MapRows
 from tidemill.operators.reduce import Reduce
+from tidemill.operators.versions import Versions
 from tidemill.stream.node import Node, Source, columns_in_use, upstream
+from tidemill.stream.steps import steps_of
 
 REJECTED = "_rejected"
 REJECTED_SCHEMA = pl.Schema(
@@ -33,6 +35,13 @@ class Query:
     sink: str | None
     history: float | None  # In milliseconds, if the job states it.
 
+    versions: "Query | None" = None  # Serves each key's past rows.
+
+    @property
+    def order(self) -> Mapping[str, bool] | None:
+        """The columns that its rows are served by, and whether descending, if not by its key."""
+        return None
+
     @property
     def only_grows(self) -> bool:
         """Whether no row ever goes, as with the groups of a stream."""
@@ -42,20 +51,48 @@ class Query:
     def served_key(self) -> tuple[str, ...]:
         return (ID,) if self.key is None else self.key
 
+    @property
+    def sort_key(self) -> tuple[str, ...]:
+        """What tells its rows apart, in the order in which they are stored."""
+        return (ID,) if self.node.key is None else self.node.key
 
-def plan_query(name: str, node: Node, key: Sequence[str] | None, sink: str | None, history: float | None) -> Query:
+    @property
+    def table_key(self) -> tuple[str, ...]:
+        """The columns that are the key of the table that serves it."""
+        return tuple(name for name in self.sort_key if name != COPY)
+
+    @property
+    def ends(self) -> list[Node]:
+        return [self.node, *(self.versions.ends if self.versions else ())]
+
+
+def plan_query(
+    name: str,
+    node: Node,
+    key: Sequence[str] | None = None,
+    sink: str | None = None,
+    history: float | None = None,
+    versions: int | None = None,
+) -> Query:
     """A table is served from the operator that made it where it can be, so serving writes nothing more."""
-    columns = tuple(node.schema)
-    if ID in columns and key is None and node.key is None:
+    columns, key = tuple(node.schema), node.key if key is None else tuple(key)
+    if ID in columns and key is None:
         raise PlanError(f"Rows without a key are given an {ID!r} of their own. Add key={ID!r}, or rename that column.")
-    if key is not None and (node.key is None or tuple(key) != node.key):
-        node = Node(HoldByKey(tuple(key), columns, node.retracts, name), (node,), node.schema, tuple(key), True)
-    elif node.retracts and node.key is None:
+    if key is not None and (key != node.key or not isinstance(_view(node)[0].operator, Served)):
+        node = Node(HoldByKey(key, columns, node.retracts, name), (node,), node.schema, key, True)
+    elif node.retracts and key is None:
         node = Node(HoldCopies(columns), (node,), pl.Schema({**node.schema, COPY: pl.Int64()}), (*columns, COPY), True)
-    view = [node] if node.retracts else []
-    while view and not isinstance(view[0].operator, Keyed):
-        view.insert(0, view[0].inputs[0])
-    return Query(name, node, columns, None if COPY in node.schema else node.key, tuple(view), sink, history)
+    query = Query(name, node, columns, key, _view(node) if node.retracts else (), sink, history)
+    if versions is None:
+        return query
+    if key is None:
+        raise PlanError(f"versions= keeps the past rows of each key, and {name!r} has no key. Give it a key=.")
+    keeper = Versions(key, node.schema, versions)
+    return replace(query, versions=plan_query(name, Node(keeper, (node,), keeper.schema, key, True)))
+
+
+def _view(node: Node) -> Chain:
+    return (*_view(node.inputs[0]), node) if isinstance(node.operator, Fusable) else (node,)
 
 
 class Plan:
@@ -65,12 +102,14 @@ class Plan:
         self.name = name
         self.own_queries = dict(queries)
         rejected = Node(Source(REJECTED, None, None, False), (), REJECTED_SCHEMA)
-        self.queries = {**queries, REJECTED: plan_query(REJECTED, rejected, None, None, None)}
+        self.queries = {**queries, REJECTED: plan_query(REJECTED, rejected)}
 
-        ends = [query.node for query in queries.values()]
+        ends = [end for query in queries.values() for end in query.ends]
         nodes = upstream(ends)
         self.sources = {node.operator.name: node for node in nodes if isinstance(node.operator, Source)}
         self.tables = {node: node.operator for node in nodes if isinstance(node.operator, Keyed)}
+        self.steps = steps_of(nodes)
+        self.job_steps = list({step.number: step for step in self.steps.values()}.values())
         self.in_use = columns_in_use(ends)
 
         self.queries_on: dict[Node, list[Query]] = defaultdict(list)
@@ -85,15 +124,34 @@ class Plan:
         self.shuffles = max(depths.values())
         self.chains = {node: [self._chain_from(reader) for reader in self._readers[node]] for node in nodes}
 
+    def without_sinks(self) -> "Plan":
+        return Plan(self.name, {name: replace(query, sink=None) for name, query in self.own_queries.items()})
+
     def feeds_only_python(self, node: Node) -> bool:
         return node not in self.queries_on and all(isinstance(each.operator, MapRows) for each in self._readers[node])
 
     def _chain_from(self, node: Node) -> Chain:
-        """Steps fuse for as long as only the next one needs their output."""
+        """Steps fuse for as long as only the next one needs their output.
+
+        Only one of them may change the number of rows, so that each step's count is known at no cost.
+        """
         chain = [node]
         while isinstance(node.operator, Fusable) and len(self._readers[node]) == 1 and node not in self.queries_on:
-            chain.append(node := self._readers[node][0])
+            node = self._readers[node][0]
+            if resizes(node) and any(map(resizes, chain)):
+                break
+            chain.append(node)
         return tuple(chain)
+
+
+def no_partials(node: Node) -> Batch:
+    """What a keyed node makes of no rows. Only a global aggregate makes a row of them."""
+    assert isinstance(node.operator, Keyed)
+    return collect(node.operator.merge(node.operator.lift(node.inputs[0].empty().lazy())))
+
+
+def resizes(node: Node) -> bool:
+    return isinstance(node.operator, Fusable) and not node.operator.one_to_one
 
 
 def extend(rows: pl.LazyFrame, steps: Sequence[Node]) -> pl.LazyFrame:

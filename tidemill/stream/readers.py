@@ -2,22 +2,26 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from tidemill.connectors.readers import now
+from tidemill.clock import Clock
 from tidemill.errors import Unavailable
+from tidemill.operators.contract import MAIN
+from tidemill.state.history import Entry, Extents, with_ids
 from tidemill.state.keys import with_hash
 from tidemill.state.store import Snapshot, Store
 from tidemill.stream.engine import Engine
 from tidemill.stream.log import Term
 from tidemill.stream.node import Node
-from tidemill.stream.outputs import identified, table_rows
+from tidemill.stream.outputs import table_rows
+from tidemill.stream.plan import Query
 from tidemill.stream.selection import Selection
 
 _PART_ROWS = 100_000
@@ -28,7 +32,15 @@ class Answer(NamedTuple):
 
     rows: pl.DataFrame
     generation: int
-    commits: Mapping[int, int]
+    ends: Mapping[int, int]  # Of the query's history in each shard, as of that commit.
+
+
+class Changed(NamedTuple):
+    """One worker's part of a query's changes: frame after frame, each with its entry and its height."""
+
+    answer: Answer
+    starts: Mapping[int, int]
+    frames: list[tuple[Entry, int]]
 
 
 @dataclass(frozen=True)
@@ -36,67 +48,116 @@ class _View:
     term: Term
     engine: Engine
     runs: Mapping[Node, tuple[pl.DataFrame, ...]]
-    commits: Mapping[int, int]
+    extents: Mapping[str, Extents]
+
+    def ends(self, query: Query) -> dict[int, int]:
+        return {shard: extent.end for shard, extent in self.extents[query.name].items()}
 
 
 class Readers:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, clock: Clock) -> None:
         self.publishing = asyncio.Lock()  # Held from a commit's store write until it shows, so that the two agree.
         self.reason = "The worker is starting"
-        self._store = store
+        self.incarnation, self.peers = "", list[str]()  # Of the last term, also while there is none.
+        self._store, self._clock = store, clock
         self._view: _View | None = None
+        self._replaced = asyncio.Event()
         self._scans, self._lookups = ThreadPoolExecutor(4, "tidemill-scan"), ThreadPoolExecutor(1, "tidemill-lookup")
 
     @property
     def term(self) -> Term:
-        """The term whose commits show. A worker that has none, or may have lost its shards, says so."""
-        if self._view is None:
-            raise Unavailable(self.reason)
-        if not self._view.term.is_current:
-            raise Unavailable("The worker is rejoining its group")
-        return self._view.term
+        return self._current().term
 
     def show(self, term: Term, engine: Engine) -> None:
-        runs = {node: table.runs for node, table in engine.tables.items()}
-        self._view = _View(term, engine, runs, dict(engine.commits))
+        self.incarnation, self.peers = term.incarnation, [url for url, _ in term.peers]
+        runs = {node: tables[MAIN].runs for node, tables in engine.tables.items()}
+        self._replace(_View(term, engine, runs, {name: each.extents for name, each in engine.histories.of.items()}))
 
     def withdraw(self, reason: str) -> None:
-        self._view, self.reason = None, reason
+        self.reason = reason
+        self._replace(None)
+
+    def watch(self, query: Query) -> None:
+        self._current().engine.histories.watch(query.name)
+
+    async def news(self, query: Query, ends: Mapping[int, int], seconds: float) -> None:
+        """Return once the query's history has other ends than these, or the time is up."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._current().ends(query) == ends:
+                    await self._replaced.wait()
 
     async def read(self, selection: Selection) -> Answer:
         return await self.scan(selection, selection.candidates)
 
     async def scan(self, selection: Selection, digest: Callable[[Iterator[pl.DataFrame]], pl.DataFrame]) -> Answer:
         """`digest` gets the rows of one commit a part at a time, so they need not fit in memory."""
-        async with self.publishing:
-            term, view = self.term, self._view
-            assert view is not None
-            parts = _parts(view, self._store.snapshot(), selection)
+        view, snapshot = await self._open()
         abandoned = threading.Event()
-        wanted = takewhile(lambda _: not abandoned.is_set(), parts)
-        threads = self._lookups if selection.one_key else self._scans
+        wanted = takewhile(lambda _: not abandoned.is_set(), _parts(view, snapshot, selection, self._clock()))
         try:
-            rows = await asyncio.get_running_loop().run_in_executor(threads, digest, wanted)
+            rows = await _run(self._scans if selection.keys is None else self._lookups, digest, wanted)
         finally:
             abandoned.set()
-        return Answer(rows, term.generation, view.commits)
+        return Answer(rows, view.term.generation, view.ends(selection.query))
+
+    async def changes(self, query: Query, starts: Sequence[int] | None, ends: Sequence[int] | None) -> Changed:
+        """The first changes from `starts` on, or with none, the first rows that a stream serves."""
+        view, snapshot = await self._open()
+        histories, extents, now = view.engine.histories, view.extents[query.name], self._clock()
+        history, heads = histories.of[query.name], view.ends(query)
+
+        def read() -> Changed:
+            if starts is not None:
+                first = {shard: starts[shard] for shard in extents}
+            else:
+                first = history.start(snapshot, extents, now) if histories.stated[query.name].milliseconds else heads
+            part = history.since(snapshot, extents, now, first, ends)
+            rows = pl.DataFrame() if not part else pl.concat(rows for _, rows in part) if query.view else with_ids(part)
+            return Changed(Answer(rows, view.term.generation, heads), first, [(at, len(rows)) for at, rows in part])
+
+        is_news = starts is None or any(starts[shard] != end for shard, end in heads.items())
+        return await _run(self._scans, read) if is_news else read()
 
     def close(self) -> None:
         self.withdraw("The worker has stopped")
         for threads in (self._scans, self._lookups):
             threads.shutdown(cancel_futures=True)
 
+    def _current(self) -> _View:
+        """A worker that has no commit to show, or may have lost its shards, says so."""
+        if self._view is None:
+            raise Unavailable(self.reason)
+        if not self._view.term.is_current:
+            raise Unavailable("The worker is rejoining its group")
+        return self._view
 
-def _parts(view: _View, snapshot: Snapshot, selection: Selection) -> Iterator[pl.DataFrame]:
+    async def _open(self) -> tuple[_View, Snapshot]:
+        async with self.publishing:
+            return self._current(), self._store.snapshot()
+
+    def _replace(self, view: _View | None) -> None:
+        self._view = view
+        self._replaced.set()
+        self._replaced = asyncio.Event()
+
+
+def _run(threads: ThreadPoolExecutor, function: Callable[..., Any], *arguments: Any) -> asyncio.Future[Any]:
+    return asyncio.get_running_loop().run_in_executor(threads, function, *arguments)
+
+
+def _parts(view: _View, snapshot: Snapshot, selection: Selection, now: int) -> Iterator[pl.DataFrame]:
     query, engine = selection.query, view.engine
     if not query.view:
-        yield from engine.histories[query.name].scan(snapshot, now(), selection.range)
+        if engine.histories.stated[query.name].milliseconds:
+            yield from engine.histories.of[query.name].scan(snapshot, view.extents[query.name], now, selection.range)
         return
-    table, runs = engine.tables[query.view[0]], view.runs[query.view[0]]
-    if values := selection.one_key:
-        key = with_hash(pl.DataFrame(dict(zip(table.keys, values, strict=True))), table.keys)
-        stored = iter([table.lookup(runs, key)] if engine.shards.split(key).keys() <= engine.shards.owned else [])
+    table, runs = engine.tables[query.view[0]][MAIN], view.runs[query.view[0]]
+    if selection.keys is not None:
+        keys = with_hash(selection.keys.rename(dict(zip(query.table_key, table.keys, strict=True))), table.keys)
+        own = [part for shard, part in engine.shards.split(keys).items() if shard in engine.shards.owned]
+        stored = iter([table.lookup(runs, pl.concat(own))] if own else [])
     else:
         stored = table.scan(runs, snapshot, selection.range)
     for part in (each for rows in stored for each in rows.iter_slices(_PART_ROWS)):
-        yield identified(query, table_rows(query, part))
+        yield table_rows(query, part)

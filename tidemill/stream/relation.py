@@ -97,7 +97,7 @@ class Relation:
             for name in names:
                 if self.node.schema[name] not in (pl.List, pl.Array):
                     raise PlanError(f"explode takes lists, and {name!r} is {self.node.schema[name]}. Split it first.")
-            return self._then(Explode(names, empty_as_null, keep_nulls), {})
+            return self._then(Explode(names, empty_as_null, keep_nulls), None)
 
     def unnest(self, *columns: Columns, separator: str | None = None) -> "Relation":
         """A column for each field of these records; with none named, of all of them."""
@@ -175,11 +175,14 @@ class Relation:
         kept = {name: name for name in columns if name not in made}
         return self._then(Project(computed, made, columns), moved | kept)
 
-    def _then(self, operator: Fusable, survivors: Mapping[str, str]) -> "Relation":
-        """`survivors` has the new name of each column that passes unchanged, and so decides if the key does."""
+    def _then(self, operator: Fusable, survivors: Mapping[str, str] | None) -> "Relation":
+        """`survivors` has the new name of each column that passes unchanged, and so decides if the key does.
+
+        It is None where rows multiply, which ends any key.
+        """
         key = self.node.key
-        keeps_key = key is not None and not isinstance(operator, Explode) and all(name in survivors for name in key)
-        key = tuple(survivors[name] for name in key or ()) if keeps_key else None
+        keeps_key = key is not None and survivors is not None and all(name in survivors for name in key)
+        key = tuple(survivors[name] for name in key or ()) if survivors is not None and keeps_key else None
         return Relation(Node(operator, (self.node,), schema_after(operator, self.node), key, self.node.retracts))
 
     def _python(self, mapper: MapRows | MapBatches) -> "Relation":

@@ -8,10 +8,10 @@ from tidemill.connectors.kafka.cluster import Cluster
 from tidemill.connectors.kafka.group import SESSION_SECONDS, delete_group
 from tidemill.errors import SetupError, StateError, Unavailable
 from tidemill.state.store import LOCAL, Store
+from tidemill.stream.awaiting import patiently
 from tidemill.stream.directory import job_folder, locked
 from tidemill.stream.options import Options
 from tidemill.stream.topics import Names
-from tidemill.stream.worker import patiently
 
 
 async def reset(job: str, options: Options) -> None:

@@ -1,29 +1,27 @@
 """Which of a query's rows a reader wants, and in which order. The spelling is PostgREST's."""
 
-import base64
 import csv
-import operator
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+import math
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import TypeAlias
 
 import polars as pl
 
-from tidemill.connectors.formats.cells import parse_cells
+from tidemill.batch import ID, collect
+from tidemill.encoding import PAST, encode_keys
 from tidemill.errors import PlanError
-from tidemill.state.keys import KeyRange, encode_keys
-from tidemill.stream.outputs import served_schema
+from tidemill.state.keys import KeyRange
+from tidemill.stream.filters import TESTS, Filter, parse_filter
+from tidemill.stream.outputs import identified, served_schema
 from tidemill.stream.plan import Query
 
-_SORT = "_sort"
-_COMPARISONS: dict[str, Callable[[pl.Expr, pl.Expr], pl.Expr]] = {
-    "eq": operator.eq,
-    "neq": operator.ne,
-    "gt": operator.gt,
-    "gte": operator.ge,
-    "lt": operator.lt,
-    "lte": operator.le,
-}
-_TRUTHS = {"null": None, "true": True, "false": False}
+Parameters: TypeAlias = Sequence[tuple[str, str]]
+
+SORT = "_sort"  # Each candidate's encoded key.
+AFTER = "_after"
+_MOST_KEYS = _MOST_FOLLOWED = 10_000
+_OPTIONS = ("limit", "offset", "order", "select", AFTER)
 
 
 class BadSelection(Exception):
@@ -31,123 +29,147 @@ class BadSelection(Exception):
 
 
 class Selection:
-    def __init__(self, query: Query, parameters: Sequence[tuple[str, str]] = (), page: int | None = None) -> None:
+    """It narrows its range as it is read, so it serves one read."""
+
+    def __init__(self, query: Query, parameters: Parameters = (), page: int | None = None) -> None:
         """With `page`, at most so many rows are given at once."""
         self.query, self.parameters, self.page_size = query, parameters, page
         self.schema = served_schema(query)
-        self._conditions: list[pl.Expr] = []
-        self._equal: dict[str, pl.Series] = {}
-        self._order: dict[str, bool] = {}
-        self._limit: int | None = None
-        self._offset = 0
+        self.columns = self.schema.names()  # Those that the reader gets.
+        self.limit: int | None = None
+        self.offset = 0
         self.range = KeyRange()
+        self._filters: list[Filter] = []
+        self._order: dict[str, bool] = {}
         for name, value in parameters:
             try:
                 self._parse(name, value)
             except (ValueError, PlanError, csv.Error, pl.exceptions.PolarsError) as error:
                 raise BadSelection(f"{name}={value:.100}: {error}") from None
+        self._uses_id = ID in (*self._order, *(each.column for each in self._filters))
+        self._order = self._order or ({} if query.order is None or self.range.start else dict(query.order))
+        self.keys = self._only_keys()
+        if self.keys is None:
+            self._bound_range()
 
     @property
-    def one_key(self) -> list[pl.Series] | None:
-        """The key's values, if the filters leave only one."""
-        key = self.query.key
-        return [self._equal[name] for name in key] if key and set(key) <= set(self._equal) else None
+    def is_ordered(self) -> bool:
+        """Whether its rows come in another order than that of their keys."""
+        return bool(self._order)
+
+    def require_followable(self) -> None:
+        if (self.offset and self.limit is None) or (self.limit or 0) > _MOST_FOLLOWED:
+            raise BadSelection(f"A subscription with an offset or a limit takes a limit of up to {_MOST_FOLLOWED:,}.")
+
+    def without(self, *options: str) -> list[tuple[str, str]]:
+        return [(name, value) for name, value in self.parameters if not self._is_option(name, value, options)]
+
+    def matching(self, rows: pl.DataFrame) -> pl.DataFrame:
+        rows = identified(self.query, rows) if self._uses_id else rows
+        return rows.filter(each.condition for each in self._filters) if self._filters else rows
 
     def candidates(self, parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
         """The rows that may be on the page, and one more, in order. Any workers' candidates merge the same way."""
-        most = None if self._size is None else self._offset + self._size + 1
-        kept = [pl.DataFrame(schema={**self.schema, _SORT: pl.Binary})]
+        most, kept, spare = self._most, [], 0
         for part in parts:
-            rows = part[self.schema.names()].filter(True, *self._conditions)
-            keys = encode_keys(rows, self.query.served_key).alias(_SORT)
-            wanted = pl.col(_SORT) > self.range.after if self.range.after else pl.lit(True)
-            wanted &= pl.lit(True) if self.range.before is None else pl.col(_SORT) < self.range.before
-            kept.append(rows.with_columns(keys).filter(wanted))
-            if most is not None and sum(map(len, kept)) > most + most // 4:
-                kept = [self._sorted(kept, most)]
-                if not self._order:  # The last row is kept, so nothing from its key on is of use.
-                    self.range.before = kept[0][_SORT][-1]
-        return self._sorted(kept, most).drop(_SORT)
+            if SORT not in part:
+                part = self.matching(part[[name for name in (*self.query.node.schema, ID) if name in part]])
+                part = part.with_columns(encode_keys(part, self.query.sort_key).alias(SORT))
+            if self.range.start:
+                part = part.filter(pl.col(SORT) >= self.range.start)
+            kept.append(part if self.range.end is None else part.filter(pl.col(SORT) < self.range.end))
+            if most is not None and sum(map(len, kept)) >= most + spare:
+                kept, spare = [self._sorted(kept)], most // 4
+                if self.range.backward:  # The last row is kept, so nothing beyond its key is of use.
+                    self.range.start = kept[0][SORT][-1]
+                elif not self._order:
+                    self.range.end = kept[0][SORT][-1]
+        return self._sorted(kept) if kept else self.candidates([self._no_rows()])
 
     def page(self, candidates: pl.DataFrame) -> tuple[pl.DataFrame, list[tuple[str, str]] | None]:
-        """The page's rows, and the parameters of the next page if there is one."""
-        rows = candidates.slice(self._offset, self._size)
-        if rows.is_empty() or self._offset + rows.height == candidates.height:
+        """The page's rows, with their encoded keys, and the parameters of the next page if there is one."""
+        rows = identified(self.query, candidates.slice(self.offset, self._size))
+        if rows.is_empty() or self.offset + rows.height == candidates.height:
             return rows, None
-        following = [
-            (name, value) for name, value in self.parameters if not self._is_option(name, value, ("offset", "_after"))
-        ]
         if self._order:
-            return rows, [*following, ("offset", str(self._offset + rows.height))]
+            return rows, [*self.without("offset"), ("offset", str(self.offset + rows.height))]
         # By key rather than by count, so that rows which come meanwhile move no other between pages.
-        return rows, [*following, ("_after", encode_keys(rows.tail(1), self.query.served_key).item().hex())]
+        return rows, [*self.without("offset", AFTER), (AFTER, rows[SORT][-1].hex())]
+
+    def in_order(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return self._sorted([rows]) if self._order else rows
 
     @property
     def _size(self) -> int | None:
-        return min((size for size in (self._limit, self.page_size) if size is not None), default=None)
+        return min((size for size in (self.limit, self.page_size) if size is not None), default=None)
 
-    def _sorted(self, parts: list[pl.DataFrame], most: int | None) -> pl.DataFrame:
-        rows = (
-            pl.concat(parts)
-            .lazy()
-            .sort(*self._order, _SORT, descending=[*self._order.values(), False], nulls_last=True)
-        )
-        return (rows if most is None else rows.head(most)).collect(engine="in-memory")
+    @property
+    def _most(self) -> int | None:
+        return None if self._size is None else self.offset + self._size + 1
 
-    def _is_option(
-        self, name: str, value: str, options: Sequence[str] = ("limit", "offset", "order", "_after")
-    ) -> bool:
+    def _no_rows(self) -> pl.DataFrame:
+        return pl.DataFrame(schema=self.query.node.schema if self.query.view else self.schema)
+
+    def _sorted(self, parts: list[pl.DataFrame]) -> pl.DataFrame:
+        rows = pl.concat(parts)
+        if rows.height <= 1:
+            return rows
+        ordered = rows.lazy().sort(*self._order, SORT, descending=[*self._order.values(), False], nulls_last=True)
+        return collect(ordered if self._most is None else ordered.head(self._most))
+
+    def _is_option(self, name: str, value: str, options: Sequence[str] = _OPTIONS) -> bool:
         """A column may be called `order` too."""
-        return name in options and not (
-            name in self.schema and value.partition(".")[0] in (*_COMPARISONS, "in", "is", "not")
-        )
+        return name in options and not (name in self.schema and value.partition(".")[0] in TESTS)
 
     def _parse(self, name: str, value: str) -> None:
         if not self._is_option(name, value):
-            self._conditions.append(self._condition(self._column(name), value))
+            self._filters.append(parse_filter(name, self.schema[self._column(name)], value))
         elif name == "order":
             for part in value.split(","):
                 self._order[self._column(part.removesuffix(".desc").removesuffix(".asc"))] = part.endswith(".desc")
-        elif name == "_after":
-            self.range.after = bytes.fromhex(value)
+        elif name == "select":
+            self.columns = self.columns if value == "*" else list(dict.fromkeys(map(self._column, value.split(","))))
+        elif name == AFTER:
+            self.range.start = bytes.fromhex(value) + b"\0"
         elif not value.isdecimal() or len(value) > 9:
             raise ValueError("give a whole number, from 0 and below a billion")
         elif name == "limit":
-            self._limit = int(value)
+            self.limit = int(value)
         else:
-            self._offset = int(value)
+            self.offset = int(value)
 
     def _column(self, name: str) -> str:
         if name not in self.schema:
             raise ValueError(f"the query has no column {name!r}; it has {', '.join(self.schema)}")
         return name
 
-    def _condition(self, name: str, text: str) -> pl.Expr:
-        negated = text.startswith("not.")
-        test, _, operand = text.removeprefix("not.").partition(".")
-        column = pl.col(name).cast(pl.String) if self.schema[name] in (pl.Categorical, pl.Enum) else pl.col(name)
-        if test == "is" and operand in _TRUTHS and (operand == "null" or self.schema[name] == pl.Boolean):
-            condition = column.is_null() if operand == "null" else column.eq_missing(_TRUTHS[operand])
-        elif test == "in" and operand.startswith("(") and operand.endswith(")"):
-            condition = column.is_in(self._values(name, next(csv.reader([operand[1:-1]]))).implode())
-        elif test in _COMPARISONS:
-            value = self._values(name, [operand])
-            condition = _COMPARISONS[test](column, pl.lit(value).first())
-            if test == "eq" and not negated and value.dtype == self.schema[name]:
-                self._equal[name] = value
-        else:
-            raise ValueError("a filter is eq., neq., gt., gte., lt. or lte. and a value, in.(a,b), or is.null")
-        return ~condition if negated else condition
+    def _only_keys(self) -> pl.DataFrame | None:
+        """The keys that the filters leave, if they name them."""
+        named = {each.column: each.values for each in self._filters if each.test == "in"}
+        key = self.query.key
+        if not key or not set(key) <= set(named) or math.prod(len(named[name]) for name in key) > _MOST_KEYS:
+            return None
+        columns = [named[name] for name in key]
+        if all(len(column) == 1 for column in columns):
+            return pl.DataFrame(columns)
+        return reduce(lambda rows, more: rows.join(more, how="cross"), (each.unique().to_frame() for each in columns))
 
-    def _values(self, name: str, texts: list[str]) -> pl.Series:
-        dtype: Any = self.schema[name]
-        if dtype in (pl.String, pl.Categorical, pl.Enum):
-            return pl.Series(texts, dtype=pl.String)
-        if dtype == pl.Binary:
-            return pl.Series([base64.b64decode(text, validate=True) for text in texts], dtype=pl.Binary)
-        if dtype.is_nested() or dtype == pl.Duration:
-            raise ValueError(f"a column of {dtype} cannot be compared")
-        values, _ = parse_cells(pl.DataFrame({name: texts}, {name: pl.String}), {name: dtype}, (), decimal_comma=False)
-        if values[name].null_count():
-            raise ValueError(f"the column is {dtype}, and this value is not")
-        return values[name]
+    def _bound_range(self) -> None:
+        """Single values of the key's first columns, and bounds on the next, make one range of encoded keys."""
+        key, wanted, fixed = self.query.sort_key, self.range, b""
+        for name in key:
+            filters = [each for each in self._filters if each.column == name and len(each.values) == 1]
+            encoded = {each.test: fixed + encode_keys(each.values.to_frame(), [name]).item() for each in filters}
+            for test, bound in encoded.items():
+                if test in ("in", "gte", "gt"):
+                    wanted.start = max(wanted.start, bound + PAST * (test == "gt"))
+                if test in ("in", "lte", "lt"):
+                    wanted.end = min(wanted.end or PAST, bound + PAST * (test != "lt"))
+            if "in" not in encoded:
+                break
+            fixed = encoded["in"]
+        if list(self._order.items()) == [(name, False) for name in key[: len(self._order)]]:
+            self._order = {}
+        wanted.backward = not self.query.view and self._order == {ID: True}
+        if wanted.backward or not self._order:
+            wanted.rows = self._most

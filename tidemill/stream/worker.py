@@ -2,25 +2,33 @@
 
 import asyncio
 import logging
+import sys
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+from threading import get_ident
 from typing import Any, TypeVar
 
-from tidemill.errors import Unavailable
+from tidemill.errors import SetupError, Unavailable
 from tidemill.operators.python import await_all
+from tidemill.state.receipts import receipt_shard
 from tidemill.state.store import Store
+from tidemill.stream import vitals
+from tidemill.stream.awaiting import await_on
 from tidemill.stream.embedded import EmbeddedLog
-from tidemill.stream.engine import Engine, Tally
+from tidemill.stream.engine import Engine
+from tidemill.stream.failures import users_line
 from tidemill.stream.log import Log, Mark, Step, Term
-from tidemill.stream.options import Options, inputs_of, sinks_of
+from tidemill.stream.options import Setup
 from tidemill.stream.pace import SHORTEST_STEP, Pace
-from tidemill.stream.plan import Plan
+from tidemill.stream.post_queue import Post, PostQueue
 from tidemill.stream.readers import Readers
+from tidemill.stream.vitals import Health, Vitals
 
-CONCURRENT_CALLS = 64  # Of one `async` function.
 _LONGEST_PAUSE = 2.0
+_IDLE_SECONDS = 2.0
 
 logger = logging.getLogger("tidemill")
 Result = TypeVar("Result")
@@ -29,27 +37,32 @@ Result = TypeVar("Result")
 class Worker:
     """Steps run on a thread of their own, so that a long one starves neither heartbeats nor HTTP."""
 
-    def __init__(self, plan: Plan, options: Options, store: Store, address: str = "") -> None:
-        self.plan, self.inputs, self._sinks = plan, inputs_of(plan, options), sinks_of(plan, options)
-        self._options, self._store = options, store
+    def __init__(
+        self, setup: Setup, store: Store, address: str = "", users_loop: asyncio.AbstractEventLoop | None = None
+    ) -> None:
+        """The job's `async` functions run on `users_loop`, or else on the worker's own."""
+        self.setup, self.plan, self.address, self._store = setup, setup.plan, address, store
+        self.vitals = Vitals()
         self.log: Log
-        if options.kafka:
+        if setup.options.kafka:
             from tidemill.stream.kafka_log import KafkaLog  # An embedded job starts sooner without aiokafka.
 
-            self.log = KafkaLog(plan, self.inputs, self._sinks, options, store, address)
+            self.log = KafkaLog(setup, store, address, self.vitals)
         else:
-            self.log = EmbeddedLog(self.inputs, options, store)
-        self.readers = Readers(store)
+            self.log = EmbeddedLog(setup, store)
+        self.readers = Readers(store, setup.options.clock)
         self.opened = asyncio.Event()
-        self.totals = Tally()  # Of committed steps, so a replay is not counted twice.
-        self.commits, self.commit_seconds, self.recoveries = 0, 0.0, 0
         self._loop = asyncio.get_running_loop()
-        self._thread = ThreadPoolExecutor(1, "tidemill-step", await_all.set, (self._await_all,))
+        awaiter = partial(await_on, users_loop or self._loop)
+        self._thread = ThreadPoolExecutor(1, "tidemill-step", await_all.set, (awaiter,))
+        self._thread_id = self._thread.submit(get_ident).result()
         self._waiting: dict[asyncio.Future[None], Mark] = {}
+        self._posts = PostQueue()
+        self._awaited = asyncio.Event()  # Someone waits for a commit, which cuts the pause between two short.
         self._stopping = self._stepping = False
         self._task: asyncio.Task[None] | None = None
-        self._pace = Pace(options.memory)
-        self._step_began = 0.0
+        self._pace = Pace(setup.options.memory)
+        self._step_began, self._committed = 0.0, -_IDLE_SECONDS
 
     async def run(self) -> None:
         """Return once stopped, or raise what someone must act on."""
@@ -71,13 +84,29 @@ class Worker:
             self._task.cancel()
 
     @property
-    def status(self) -> str | None:
-        """Why the worker is not ready, if it is not."""
+    def is_ready(self) -> bool:
+        with suppress(Unavailable):
+            return bool(self.readers.term)
+        return False
+
+    @property
+    def health(self) -> Health:
+        stalled = self.vitals.stalled_seconds
         try:
-            _ = self.readers.term
-        except Unavailable as reason:
-            return f"{reason}; now {self.log.activity}"
-        return None
+            term = self.readers.term
+        except Unavailable as fault:
+            reason = f"{fault}; now {self.vitals.activity}"
+            if stalled > vitals.STUCK_SECONDS:
+                return Health("stuck", f"{reason}, with no progress for {stalled:.0f} s")
+            return Health("waiting" if self.vitals.restore_left is None else "restoring", reason)
+        if self._stepping and stalled > vitals.STUCK_SECONDS:
+            line = users_line(sys._current_frames()[self._thread_id])
+            return Health("stuck", f"One step has run for {stalled:.0f} s{f', and is at {line}' if line else ''}")
+        if lag := sum(each.lag for each in term.partitions()):
+            return Health("working", f"{lag:,} records behind its input")
+        if time.monotonic() - self._committed < _IDLE_SECONDS or (self._stepping and stalled > _IDLE_SECONDS):
+            return Health("working", "Keeping up with its input")
+        return Health("idle", "Caught up, and waiting for input")
 
     async def catch_up(self, inboxes: bool) -> int:
         """Return the generation, once what this worker's inputs or inboxes hold now shows in queries and sinks."""
@@ -85,29 +114,36 @@ class Worker:
         passed = await term.mark(inboxes)
         if self.readers.term is not term:
             raise Unavailable("The worker has recovered meanwhile")
-        await self._published(passed)
+        future = self._loop.create_future()
+        self._waiting[future] = passed
+        try:
+            await self._after_a_step(future)
+        finally:
+            del self._waiting[future]
         await term.settle()
         return term.generation
 
-    async def append(self, source: str, values: Sequence[Any]) -> None:
-        """Return once the records are durable."""
-        _ = self.readers.term
-        if passed := await self.log.append(source, values):
-            await self._published(passed)
+    async def post(self, post: Post) -> bool:
+        """Return once the records are durable, and tell whether they are new."""
+        location, shards = self.setup.inputs[post.source].location, self.readers.term.shards
+        if location is not None and not self.setup.options.kafka:
+            raise SetupError(
+                f"The source {post.source!r} reads {location}, so it takes no posts. "
+                "Add the records there, or run the job without a location for it."
+            )
+        if not shards.owned or (post.key and receipt_shard(post.key, shards.count) not in shards.owned):
+            raise Unavailable("The group is rebalancing")
+        return await self._after_a_step(self._posts.add(post))
 
-    async def _published(self, passed: Mark) -> None:
-        future = self._loop.create_future()
-        self._waiting[future] = passed
+    async def _after_a_step(self, future: asyncio.Future[Result]) -> Result:
         self.log.arrived.set()
-        try:
-            await future
-        finally:
-            del self._waiting[future]
+        self._awaited.set()
+        return await future
 
     async def _run_terms(self) -> None:
         pause = 0.0
         while not self._stopping:
-            commits = self.commits
+            committed = self._committed
             try:
                 async with self.log.recover() as term:
                     await self._run_term(term)
@@ -115,44 +151,49 @@ class Worker:
                 if str(fault) != self.readers.reason:
                     logger.warning("%s; recovering.", fault)
                 self._withdraw(str(fault))
-                self.recoveries += 1
+                self.vitals.recoveries += 1
                 self._pace.after_fault()
-                pause = 0.05 if self.commits > commits else min(_LONGEST_PAUSE, 0.05 + pause * 1.5)
+                pause = 0.05 if self._committed > committed else min(_LONGEST_PAUSE, 0.05 + pause * 1.5)
                 await asyncio.sleep(0 if self._stopping else pause)
 
     async def _run_term(self, term: Term) -> None:
+        self.vitals.restoring(0)
         try:
-            engine = await self._compute(
-                Engine, self.plan, self.inputs, self._sinks, self._options, self._store, term.shards, term.topic_ids
-            )
+            engine = await self._compute(Engine, self.setup, self._store, term.shards, term.topic_ids)
             if engine.has_work:
                 await self._step(term, engine)
-            self.readers.show(term, engine)
+            self._show(term, engine)
+            self.vitals.restore_left = None
             if term.generation:
                 owned, count = len(term.shards.owned), term.shards.count
                 logger.info("Owns %d of %d shards, as one of %d workers.", owned, count, len(term.peers) + 1)
             while not self._stopping:
                 await self._step(term, engine)
-                if term.caught_up and not self._stopping:
-                    await self._arrival(term.poll_seconds)
-                    await asyncio.sleep(self._step_began + SHORTEST_STEP - time.monotonic())
+                if term.caught_up and not (self._stopping or self._posts):
+                    await _wait(self.log.arrived, term.poll_seconds or _IDLE_SECONDS)
+                    await _wait(self._awaited, self._step_began + SHORTEST_STEP - time.monotonic())
         finally:
             self.readers.withdraw("The worker is recovering")
+            self.vitals.waiting_for("its next term")
+            self._stepping = False
 
     async def _step(self, term: Term, engine: Engine) -> None:
         self._stepping, self._step_began = True, time.monotonic()
-        try:
-            under_backlog = await self._read(term, engine)
-            for name, intake in engine.intakes.items():
-                if intake.in_doubt:
-                    await self._compute(intake.settle_doubt, await term.sample(name))
-            step, tally = await self._compute(engine.finish_step, term.positions)
-            if step:
-                await self._commit(step, term, engine)
-        finally:
-            self._stepping = False
-        self.totals.read.update(tally.read)
-        self.totals.rejected.update(tally.rejected)
+        self.vitals.progress()
+        self._awaited.clear()
+        under_backlog = await self._read(term, engine)
+        self._posts.take()
+        now = self.setup.options.clock()
+        receipts = await self._compute(self._posts.apply, term, engine, now) if self._posts.taken else []
+        for name, intake in engine.intakes.items():
+            if intake.in_doubt:
+                await self._compute(intake.settle_doubt, await term.sample(name))
+        step, tally = await self._compute(engine.finish_step, term.positions)
+        if step:
+            await self._commit(step, term, engine)
+            self.vitals.totals.add(tally)
+        self._stepping = False
+        self._posts.answer(receipts)
         for future, passed in self._waiting.items():
             if not future.done() and passed():
                 future.set_result(None)
@@ -173,24 +214,30 @@ class Worker:
             if term.caught_up or engine.is_full or self._stopping or left <= 0:
                 return left <= 0
             if not arrived:
-                await self._arrival(min(left, term.poll_seconds or left))
+                await _wait(self.log.arrived, min(left, term.poll_seconds or left))
 
     async def _commit(self, step: Step, term: Term, engine: Engine) -> None:
         began = time.monotonic()
-        await term.commit(step)  # From here a crash rolls forward.
+        try:
+            await term.commit(step)  # From here a crash rolls forward.
+        except SetupError as refusal:
+            if not self._posts.taken:
+                raise
+            self._posts.fail(refusal, waiting_too=False)  # If they were not the cause, it comes again without them.
+            raise Unavailable("Kafka refused a commit that held posts") from None
         async with self.readers.publishing:
             await self._compute(self._store.write, step.writes)
-            self.readers.show(term, engine)
-        self.commits += 1
-        self.commit_seconds += time.monotonic() - began
+            self._show(term, engine)
+        self._committed = time.monotonic()
+        self.vitals.committed(self._committed - began)
 
-    async def _arrival(self, seconds: float | None) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self.log.arrived.wait()
+    def _show(self, term: Term, engine: Engine) -> None:
+        self.readers.show(term, engine)
+        self.vitals.table_bytes, self.vitals.disk_bytes = engine.table_bytes, self._store.size
 
     def _withdraw(self, reason: str) -> None:
         self.readers.withdraw(reason)
+        self._posts.fail(Unavailable(reason), waiting_too=True)
         for future in self._waiting:
             if not future.done():
                 future.set_exception(Unavailable(reason))
@@ -198,41 +245,8 @@ class Worker:
     def _compute(self, function: Callable[..., Result], *arguments: Any) -> Awaitable[Result]:
         return self._loop.run_in_executor(self._thread, function, *arguments)
 
-    def _await_all(self, calls: Sequence[Awaitable[Any]]) -> list[Any]:
-        async def bounded() -> list[Any]:
-            turns = asyncio.Semaphore(CONCURRENT_CALLS)
 
-            async def in_turn(call: Awaitable[Any]) -> Any:
-                async with turns:
-                    return await call
-
-            return await asyncio.gather(*map(in_turn, calls), return_exceptions=True)
-
-        return asyncio.run_coroutine_threadsafe(bounded(), self._loop).result()
-
-
-async def while_running(worker: Worker, work: Awaitable[Result]) -> Result | None:
-    """Run the worker until `work` is done. None means that it was stopped before."""
-    running, working = asyncio.ensure_future(worker.run()), asyncio.ensure_future(work)
-    try:
-        await asyncio.wait([running, working], return_when=asyncio.FIRST_COMPLETED)
-        finished = working.done()
-    finally:
-        working.cancel()
-        worker.stop()
-        await asyncio.wait([working])
-        await running
-    return working.result() if finished else None
-
-
-async def patiently(attempt: Callable[[], Awaitable[Result]], seconds: float | None = None) -> Result:
-    """Try until no passing fault is in the way, or the time is up."""
-    deadline = time.monotonic() + (seconds if seconds is not None else float("inf"))
-    pause = 0.005
-    while True:
-        try:
-            return await attempt()
-        except Unavailable:
-            if time.monotonic() > deadline:
-                raise
-        await asyncio.sleep(pause := min(0.2, pause * 2))
+async def _wait(event: asyncio.Event, seconds: float | None) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Mapping
 from aiokafka.protocol.fetch import FetchRequest
 
 from tidemill.connectors.kafka.batches import Fetched, walk
-from tidemill.connectors.kafka.cluster import Cluster, Partition, by_partition, by_topic
+from tidemill.connectors.kafka.cluster import Cluster, Edge, Partition, by_partition, by_topic
 from tidemill.connectors.kafka.direct import DirectConnection
 from tidemill.connectors.kafka.protocol import OFFSET_OUT_OF_RANGE, check
 from tidemill.errors import Unavailable
@@ -85,6 +85,11 @@ class Feed:
             self.positions[fetched.partition] = fetched.end
         self._room.set()
         return taken
+
+    async def look_ahead(self) -> None:
+        """A reader that is stuck causes no fetches, and its lag must still be seen to grow."""
+        if self._waiting:
+            self.ends.update(await self._cluster.offsets(self.ends, Edge.END, committed=True))
 
     async def _follow(self, node: int, positions: dict[Partition, int]) -> None:
         async with DirectConnection(self._cluster, node) as connection:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -32,7 +32,7 @@ class Lease:
     generation: int
     member: str
     shards: frozenset[int]
-    peers: Mapping[str, str]  # The address of each other worker, by member.
+    peers: Sequence[tuple[str, Collection[int]]]  # The address and the shards of each other worker.
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Group:
             return None
         assignment = ConsumerProtocolMemberAssignment.decode(synced.member_assignment)
         shards = frozenset(shard for _, numbers in assignment.assignment for shard in numbers)
-        peers = {member: at for member, at in msgpack.unpackb(assignment.user_data).items() if member != self._member}
+        peers = [each for member, each in msgpack.unpackb(assignment.user_data).items() if member != self._member]
         self._heard, self._held = asked, shards
         self._membership.remember(self._member, shards)
         return Lease(name, node, joined.generation_id, self._member, shards, peers)
@@ -142,7 +142,7 @@ class Group:
             each[0]: msgpack.unpackb(ConsumerProtocolMemberMetadata.decode(each[-1]).user_data) for each in members
         }
         owned = assign(self._membership.loads(), {member: told["held"] for member, told in about.items()})
-        addresses = msgpack.packb({member: told["address"] for member, told in about.items()})
+        addresses = msgpack.packb({member: (told["address"], owned[member]) for member, told in about.items()})
         topic = self._membership.topic
         return [
             (member, ConsumerProtocolMemberAssignment(0, [(topic, owned[member])], addresses).encode())
@@ -173,11 +173,8 @@ class Group:
 
     async def _leave(self, member: str) -> None:
         if member:
-            await leave_group(self._cluster, self._membership.group, member)
-
-
-async def leave_group(cluster: Cluster, group: str, member: str) -> None:
-    await cluster.send(await cluster.coordinator(group, of_transactions=False), LeaveGroupRequest(group, member))
+            node = await self._cluster.coordinator(self._membership.group, of_transactions=False)
+            await self._cluster.send(node, LeaveGroupRequest(self._membership.group, member))
 
 
 async def delete_group(cluster: Cluster, group: str) -> bool:

@@ -20,6 +20,7 @@ from aiokafka.protocol.transaction import (
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from numpy.typing import ArrayLike
 
+from tidemill.clock import now
 from tidemill.connectors.kafka.cluster import REQUEST_MS, Cluster, Partition, by_partition, by_topic
 from tidemill.connectors.kafka.group import Lease
 from tidemill.connectors.kafka.protocol import (
@@ -133,8 +134,7 @@ class Producer:
     def _build(self, partition: Partition, rest: _Unsent, end: int) -> bytes:
         builder = DefaultRecordBatchBuilder(2, 0, True, *self._identity, self._sequences.get(partition, 0), 1 << 30)
         keys, values = rest.messages.keys[rest.start : end], rest.messages.values[rest.start : end]
-        now = time.time_ns() // 1_000_000
-        deque(map(builder.append, range(len(values)), repeat(now), keys, values, repeat([])), maxlen=0)
+        deque(map(builder.append, range(len(values)), repeat(now()), keys, values, repeat([])), maxlen=0)
         return bytes(builder.build())
 
     def _send_less(self, topic: str, count: int, size: int) -> None:

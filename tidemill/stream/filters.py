@@ -1,0 +1,73 @@
+"""One filter of a reader, in PostgREST's spelling: `gte.10`, `not.in.(a,b)`, `is.null`."""
+
+import base64
+import csv
+import operator
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from tidemill.connectors.formats.cells import parse_cells
+
+_COMPARISONS: dict[str, Callable[[pl.Expr, pl.Expr], pl.Expr]] = {
+    "eq": operator.eq,
+    "neq": operator.ne,
+    "gt": operator.gt,
+    "gte": operator.ge,
+    "lt": operator.lt,
+    "lte": operator.le,
+}
+_PATTERNS = {"like": "(?s)", "ilike": "(?si)"}
+_TRUTHS = {"null": None, "true": True, "false": False}
+TESTS = (*_COMPARISONS, *_PATTERNS, "in", "is", "not")
+_TEXT = (pl.String, pl.Categorical, pl.Enum)
+
+
+class Filter(NamedTuple):
+    column: str
+    test: str  # "in" wherever only `values` pass, and "not" for any negation.
+    values: pl.Series
+    condition: pl.Expr
+
+
+def parse_filter(name: str, dtype: pl.DataType, text: str) -> Filter:
+    """Raises ValueError with the cause."""
+    negated = text.startswith("not.")
+    test, _, operand = text.removeprefix("not.").partition(".")
+    column = pl.col(name).cast(pl.String) if dtype in _TEXT else pl.col(name)
+    if test == "is" and operand in _TRUTHS and (operand == "null" or dtype == pl.Boolean):
+        test, values = "in", pl.Series([_TRUTHS[operand]], dtype=pl.String if dtype in _TEXT else dtype)
+        condition = column.is_null() if operand == "null" else column.eq_missing(_TRUTHS[operand])
+    elif test == "in" and operand.startswith("(") and operand.endswith(")"):
+        values = _values(dtype, next(csv.reader([operand[1:-1]], escapechar="\\")))
+        condition = column.is_in(values.implode())
+    elif test in _PATTERNS and dtype in _TEXT:
+        values = _values(dtype, [operand])
+        wild = {"*": ".*", "%": ".*", "_": "."}
+        parts = (wild.get(part) or pl.escape_regex(part[-1]) for part in re.findall(r"(?s)\\.|.", operand))
+        condition = column.str.contains(rf"{_PATTERNS[test]}\A{''.join(parts)}\z")
+    elif test in _COMPARISONS:
+        values = _values(dtype, [operand])
+        test, condition = "in" if test == "eq" else test, _COMPARISONS[test](column, pl.lit(values).first())
+    else:
+        raise ValueError(
+            "a filter is eq., neq., gt., gte., lt. or lte. and a value, in.(a,b), is.null, or for text, like.a*"
+        )
+    return Filter(name, "not" if negated else test, values.alias(name), ~condition if negated else condition)
+
+
+def _values(dtype: Any, texts: list[str]) -> pl.Series:
+    if dtype in _TEXT:
+        return pl.Series(texts, dtype=pl.String)
+    if dtype == pl.Binary:
+        return pl.Series([base64.b64decode(text, validate=True) for text in texts], dtype=pl.Binary)
+    if dtype.is_nested() or dtype == pl.Duration:
+        raise ValueError(f"a column of {dtype} cannot be compared")
+    if dtype == pl.Datetime:  # In a URL, the + of a zone reads as a space.
+        texts = [re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", text) for text in texts]
+    values, _ = parse_cells(pl.DataFrame({"value": texts}, {"value": pl.String}), {"value": dtype}, (), False)
+    if values["value"].null_count():
+        raise ValueError(f"the column is {dtype}, and this value is not")
+    return values["value"]
