@@ -3,6 +3,7 @@
 import shutil
 from contextlib import closing
 
+import msgpack
 import pytest
 
 from tests.kafka.ids import assert_exactly_once, counts_of, ids
@@ -60,15 +61,13 @@ def test_a_changelog_that_is_empty(kafka, deploy):
 
 
 def test_a_changelog_of_one_record(kafka, deploy):
-    donor, job = deploy("count", partitions=1, shards=1), deploy("count", shards=1)
-    kafka.append(donor.input, RECORDS)
-    run_to_the_end(donor, [])
-    ((key, value),) = (entry for entry in kafka.latest(donor.changelog).items() if b"journal/counts" in entry[0])
+    job = deploy("count", shards=1)
     kafka.create(job.changelog, 1, {"cleanup.policy": "compact"})
-    kafka.write(job.changelog, [{"key": key, "value": value}])
+    row = {"key": b"\0\0rows/counts.0\0\x01k0\0\0", "value": msgpack.packb(["k0", 1, 1])}  # Its key, weight and count.
+    kafka.write(job.changelog, [row])
     assert kafka.ends(job.changelog) == {0: 1}
 
-    assert_restores(job, RECORDS)
+    assert_restores(job, RECORDS[:1])
 
 
 def test_a_changelog_that_ends_in_a_marker(kafka, finished):

@@ -7,6 +7,7 @@ import logging
 import os
 import resource
 import signal
+import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -19,7 +20,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 logger = logging.getLogger("tidemill")
 
 
-def tune_memory() -> None:
+def tune_interpreter() -> None:
+    sys.setswitchinterval(0.001)  # A reader takes the interpreter from the step a dozen times for one answer.
     gc.freeze()  # Modules and the plan live for good, so no collection need look at them.
     gc.set_threshold(50_000)
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):

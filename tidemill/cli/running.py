@@ -10,7 +10,7 @@ from itertools import chain
 
 import polars as pl
 
-from tidemill.cli.process import allow_many_connections, more_workers, stop_on_signals, tune_memory
+from tidemill.cli.process import allow_many_connections, more_workers, stop_on_signals, tune_interpreter
 from tidemill.cli.terminal import counted, print_lines, print_table, show_progress
 from tidemill.connectors.formats import Json
 from tidemill.errors import SetupError
@@ -32,7 +32,7 @@ async def run(setup: Setup, endpoint: Endpoint | None, others: Sequence[Sequence
     options = setup.options
     async with serving(setup, endpoint) as gateway:
         worker = gateway.worker
-        tune_memory()
+        tune_interpreter()
         allow_many_connections()
         stop_on_signals(worker.stop, with_parent=options.worker > 0)
         # What the job's own code prints must not mix with the rows.

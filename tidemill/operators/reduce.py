@@ -45,7 +45,8 @@ class Reduce(Served):
         return self._changes(before, after)
 
     def finish(self, stored: pl.LazyFrame) -> pl.LazyFrame:
-        return stored.select(*self.keys, *self._results, weight.sign(), no_origin)
+        # Not in parallel, or a reader of one row would queue for the threads that a step keeps busy.
+        return stored.select_seq(*self.keys, *self._results, weight.sign(), no_origin)
 
     def _add(self, partials: Batch, before: Batch) -> Batch:
         """Slots line the two up, so totals are added in place, and other partials are merged without their keys."""

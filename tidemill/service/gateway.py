@@ -49,9 +49,8 @@ class Gateway:
     async def read(self, selection: Selection, seconds: float | None, watch: bool = False) -> Page:
         """With `watch`, the query keeps all its changes from here on."""
         query = selection.query
-        arguments = {"parameters": selection.parameters, "page": selection.page_size, "watch": watch}
         versions = query is not self.worker.plan.queries[query.name]
-        ask = partial(self.peers.ask_all, "rows", query=query.name, versions=versions, **arguments)
+        ask = partial(self.peers.ask_all, "rows", query=query.name, versions=versions, selection=selection, watch=watch)
         parts = (await patiently(ask, seconds)).values()
         frames = [part["rows"] for part in parts]
         if len(filled := [rows for rows in frames if rows.height] or frames[:1]) > 1:

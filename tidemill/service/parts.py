@@ -21,9 +21,14 @@ class Parts:
         self._worker = worker
         self.subscribers = 0
 
-    async def rows(self, query: str, versions: bool, parameters: Parameters, page: int | None, watch: bool) -> Part:
+    async def rows(
+        self, query: str, versions: bool, selection: Selection | tuple[Parameters, int | None], watch: bool
+    ) -> Part:
         served = self._query(query, watch)
-        selection = Selection(served.versions if versions and served.versions else served, parameters, page)
+        if not isinstance(selection, Selection):
+            selection = Selection(served.versions if versions and served.versions else served, *selection)
+        elif selection.keys is None:
+            selection = selection.afresh()
         return (await self._worker.readers.read(selection))._asdict()
 
     async def changes(self, query: str, starts: Sequence[int] | None, ends: Sequence[int] | None) -> Part:

@@ -13,6 +13,7 @@ from tidemill.errors import SetupError, Unavailable
 from tidemill.service.parts import Part, Parts
 from tidemill.state.history import Expired
 from tidemill.stream.post_queue import KeyReused
+from tidemill.stream.selection import Selection
 from tidemill.stream.worker import Worker
 
 PART_ROUTE = "/v1/part"
@@ -95,10 +96,12 @@ class Peers:
 
 
 def _pack(value: list[Any] | Mapping[str, Any]) -> bytes:
-    def frame(rows: pl.DataFrame) -> Any:
-        return msgpack.ExtType(_FRAME, to_arrow(rows))
+    def plain(given: pl.DataFrame | Selection) -> Any:
+        if isinstance(given, Selection):
+            return given.parameters, given.page_size
+        return msgpack.ExtType(_FRAME, to_arrow(given))
 
-    return bytes(msgpack.packb(value, default=frame))
+    return bytes(msgpack.packb(value, default=plain))
 
 
 def _unpack(body: bytes) -> Any:

@@ -106,7 +106,7 @@ class Subscriptions:
 
     async def _window(self, events: Events, cursor: Cursor | None) -> AsyncIterator[tuple[bytes, Cursor]]:
         """A row can enter the first so many without changing, so they are read again, and compared."""
-        page = await self._read(_afresh(events.selection))
+        page = await self._read(events.selection)
         yield b"" if page.cursor == cursor else events.of_rows(page.rows, page.cursor, reset=True), page.cursor
         while True:
             key = events.identity, page.cursor
@@ -116,7 +116,7 @@ class Subscriptions:
     async def _next_window(self, events: Events, before: Page) -> tuple[bytes, Page]:
         await self._news(events.selection.query, before.cursor)
         began = time.monotonic()
-        page = await self._read(_afresh(events.selection))
+        page = await self._read(events.selection)
         if (seconds := time.monotonic() - began) > 0.02:
             await asyncio.sleep(4 * seconds)  # Such a read scans the table, and must leave the job its share.
         weighed = [rows.with_columns(pl.lit(sign).alias(WEIGHT)) for rows, sign in ((page.rows, 1), (before.rows, -1))]
@@ -150,7 +150,3 @@ class Subscriptions:
             done.exception()  # All who asked may have gone.
         if self._shared.get(key) is done:
             del self._shared[key]
-
-
-def _afresh(selection: Selection) -> Selection:
-    return Selection(selection.query, selection.parameters)

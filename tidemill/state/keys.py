@@ -19,7 +19,7 @@ def with_hash(rows: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     hashes = encoded.select(pl.col(HASH)._mm3_hash()).to_series().to_numpy().view(np.uint32)
     # Sorting each hash with its row number is several times as fast as an argsort.
     packed = np.sort(hashes.astype(np.uint64) << np.uint64(32) | np.arange(rows.height, dtype=np.uint64))
-    return rows.gather(packed.astype(np.uint32)).with_columns(pl.Series(HASH, (packed >> 32).astype(np.uint32)))
+    return rows.gather(packed.astype(np.uint32)).hstack([pl.Series(HASH, (packed >> 32).astype(np.uint32))])
 
 
 @dataclass

@@ -108,12 +108,14 @@ class Table:
         """The live rows of distinct hashed keys, each with its key's slot, given the runs of some commit."""
         columns = self.schema.names()
         missing = np.ones(keys.height, bool)
-        found = [pl.DataFrame(schema={**self.schema, SLOT: pl.UInt32})]
+        found = []
         for run in view:
+            if not missing.any():
+                break
             slots, places = runs.find(run, keys, np.flatnonzero(missing), self.keys)
             if len(slots):
                 missing[slots] = False
-                found.append(run[columns].gather(places).with_columns(pl.Series(SLOT, slots, pl.UInt32)))
+                found.append(run[columns].gather(places).hstack([pl.Series(SLOT, slots.astype(np.uint32))]))
         if missing.any() and not self._all_resident:
             slots = np.flatnonzero(missing)
             values = self._store.get(self._store_keys(keys.gather(slots)))
@@ -121,7 +123,7 @@ class Table:
             found.append(
                 unpack_rows(filter(None, values), self.schema).with_columns(pl.Series(SLOT, stored, pl.UInt32))
             )
-        rows = pl.concat(found)
+        rows = pl.concat(found or [pl.DataFrame(schema={**self.schema, SLOT: pl.UInt32})])
         return rows if rows[WEIGHT].to_numpy().all() else rows.filter(weight != 0)
 
     def scan(self, view: Sequence[pl.DataFrame], snapshot: Snapshot, wanted: KeyRange) -> Iterator[Batch]:

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
+from tidemill.batch import HASH
 from tidemill.clock import Clock
 from tidemill.errors import Unavailable
 from tidemill.operators.contract import MAIN
@@ -23,8 +25,6 @@ from tidemill.stream.node import Node
 from tidemill.stream.outputs import table_rows
 from tidemill.stream.plan import Query
 from tidemill.stream.selection import Selection
-
-_PART_ROWS = 100_000
 
 
 class Answer(NamedTuple):
@@ -92,14 +92,17 @@ class Readers:
 
     async def scan(self, selection: Selection, digest: Callable[[Iterator[pl.DataFrame]], pl.DataFrame]) -> Answer:
         """`digest` gets the rows of one commit a part at a time, so they need not fit in memory."""
+        if selection.keys is not None:  # It need not wait for a commit's write.
+            view = self._current()
+            rows = await _run(self._lookups, digest, _looked_up(view, selection.query, selection.keys))
+            return Answer(rows, view.term.generation, view.ends(selection.query))
         view, snapshot = await self._open()
         abandoned = threading.Event()
-        wanted = takewhile(lambda _: not abandoned.is_set(), _parts(view, snapshot, selection, self._clock()))
+        wanted = takewhile(lambda _: not abandoned.is_set(), _scanned(view, snapshot, selection, self._clock()))
         try:
-            rows = await _run(self._scans if selection.keys is None else self._lookups, digest, wanted)
+            return Answer(await _run(self._scans, digest, wanted), view.term.generation, view.ends(selection.query))
         finally:
             abandoned.set()
-        return Answer(rows, view.term.generation, view.ends(selection.query))
 
     async def changes(self, query: Query, starts: Sequence[int] | None, ends: Sequence[int] | None) -> Changed:
         """The first changes from `starts` on, or with none, the first rows that a stream serves."""
@@ -146,18 +149,21 @@ def _run(threads: ThreadPoolExecutor, function: Callable[..., Any], *arguments: 
     return asyncio.get_running_loop().run_in_executor(threads, function, *arguments)
 
 
-def _parts(view: _View, snapshot: Snapshot, selection: Selection, now: int) -> Iterator[pl.DataFrame]:
+def _looked_up(view: _View, query: Query, keys: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    table, shards = view.engine.tables[query.view[0]][MAIN], view.engine.shards
+    keys = keys.clone()
+    keys.columns = list(table.keys)
+    keys = with_hash(keys, table.keys)
+    if not table.whole:
+        keys = keys.filter(pl.Series(np.isin(shards.of(keys[HASH]), list(shards.owned))))
+    if keys.height:
+        yield table_rows(query, table.lookup(view.runs[query.view[0]], keys))
+
+
+def _scanned(view: _View, snapshot: Snapshot, selection: Selection, now: int) -> Iterator[pl.DataFrame]:
     query, engine = selection.query, view.engine
-    if not query.view:
-        if engine.histories.stated[query.name].milliseconds:
-            yield from engine.histories.of[query.name].scan(snapshot, view.extents[query.name], now, selection.range)
-        return
-    table, runs = engine.tables[query.view[0]][MAIN], view.runs[query.view[0]]
-    if selection.keys is not None:
-        keys = with_hash(selection.keys.rename(dict(zip(query.table_key, table.keys, strict=True))), table.keys)
-        own = [part for shard, part in engine.shards.split(keys).items() if shard in engine.shards.owned]
-        stored = iter([table.lookup(runs, pl.concat(own))] if own else [])
-    else:
-        stored = table.scan(runs, snapshot, selection.range)
-    for part in (each for rows in stored for each in rows.iter_slices(_PART_ROWS)):
-        yield table_rows(query, part)
+    if query.view:
+        for stored in engine.tables[query.view[0]][MAIN].scan(view.runs[query.view[0]], snapshot, selection.range):
+            yield table_rows(query, stored)
+    elif engine.histories.stated[query.name].milliseconds:
+        yield from engine.histories.of[query.name].scan(snapshot, view.extents[query.name], now, selection.range)

@@ -29,7 +29,7 @@ class BadSelection(Exception):
 
 
 class Selection:
-    """It narrows its range as it is read, so it serves one read."""
+    """It narrows its range as it is read, so unless it names its keys, it serves one read."""
 
     def __init__(self, query: Query, parameters: Parameters = (), page: int | None = None) -> None:
         """With `page`, at most so many rows are given at once."""
@@ -61,6 +61,9 @@ class Selection:
         if (self.offset and self.limit is None) or (self.limit or 0) > _MOST_FOLLOWED:
             raise BadSelection(f"A subscription with an offset or a limit takes a limit of up to {_MOST_FOLLOWED:,}.")
 
+    def afresh(self) -> "Selection":
+        return Selection(self.query, self.parameters, self.page_size)
+
     def without(self, *options: str) -> list[tuple[str, str]]:
         return [(name, value) for name, value in self.parameters if not self._is_option(name, value, options)]
 
@@ -73,7 +76,11 @@ class Selection:
         most, kept, spare = self._most, [], 0
         for part in parts:
             if SORT not in part:
-                part = self.matching(part[[name for name in (*self.query.node.schema, ID) if name in part]])
+                part = part[[name for name in (*self.query.node.schema, ID) if name in part]]
+                if self.keys is None or len(self._filters) > self.keys.width:  # Else the lookup has applied them all.
+                    part = self.matching(part)
+                if self.keys is not None and self.keys.height == 1 and not self.range.start:
+                    return part  # There is nothing to order.
                 part = part.with_columns(encode_keys(part, self.query.sort_key).alias(SORT))
             if self.range.start:
                 part = part.filter(pl.col(SORT) >= self.range.start)

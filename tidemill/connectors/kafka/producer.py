@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import repeat
@@ -68,13 +68,15 @@ class Producer:
         self._cluster, self._name, self._node, self._identity = cluster, name, node, identity
         self._sequences: dict[Partition, int] = {}
         self._batch_bytes: dict[str, int] = {}
+        self._building = asyncio.Lock()
 
     @classmethod
     async def start(cls, cluster: Cluster, name: str) -> Self:
         """Starting settles whatever transaction an earlier producer of this name left open."""
         node = await cluster.coordinator(name, of_transactions=True)
         request = InitProducerIdRequest(name, TRANSACTION_SECONDS * 1000)
-        answer = await _coordinate(cluster, node, request, "start a producer")
+        # A coordinator that was named just now may not know it yet. Later on, the same answer means that it has moved.
+        answer = await _coordinate(cluster, node, request, "start a producer", not_ready=COORDINATOR_NOT_READY)
         return cls(cluster, name, node, (answer.producer_id, answer.producer_epoch))
 
     async def send(self, records: Mapping[Partition, Messages]) -> dict[Partition, int]:
@@ -87,7 +89,8 @@ class Producer:
         await _coordinate(self._cluster, self._node, request, "begin a transaction", _partition_codes)
         ends: dict[Partition, int] = {}
         leaders = self._cluster.by_leader({partition: _Unsent(messages) for partition, messages in records.items()})
-        sends = [asyncio.ensure_future(self._send_to(node, unsent, ends)) for node, unsent in leaders.items()]
+        lanes = [(node, lane) for node, unsent in leaders.items() for lane in _lanes(unsent)]
+        sends = [asyncio.ensure_future(self._send_to(node, lane, ends)) for node, lane in lanes]
         try:
             await asyncio.gather(*sends)
         finally:
@@ -117,7 +120,9 @@ class Producer:
         """A request takes one batch per partition."""
         while unsent:
             cuts = {p: rest.end_within(self._batch_bytes.get(p.topic, BATCH_BYTES)) for p, rest in unsent.items()}
-            batches = {partition: (self._build(partition, unsent[partition], end),) for partition, end in cuts.items()}
+            async with self._building:  # One request for each turn of the loop, so that readers get theirs.
+                await asyncio.sleep(0)
+                batches = {each: (self._build(each, unsent[each], end),) for each, end in cuts.items()}
             request = ProduceRequest(self._name, _ALL_REPLICAS, REQUEST_MS, by_topic(batches))
             for partition, (code, first, *_) in by_partition((await self._cluster.send(node, request)).topics):
                 rest, count = unsent[partition], cuts[partition] - unsent[partition].start
@@ -146,6 +151,18 @@ class Producer:
         self._batch_bytes[topic] = min(self._batch_bytes.get(topic, BATCH_BYTES), size // 2)
 
 
+def _lanes(unsent: Mapping[Partition, _Unsent]) -> Iterator[dict[Partition, _Unsent]]:
+    """Small sends share a request. Large ones go side by side, so one is built while the broker stores another."""
+    lane, size = {}, 0
+    for partition, rest in unsent.items():
+        lane[partition], size = rest, size + rest.bytes_before[-1]
+        if size >= BATCH_BYTES // 2:
+            yield lane
+            lane, size = {}, 0
+    if lane:
+        yield lane
+
+
 async def abort_open_transaction(cluster: Cluster, name: str) -> None:
     """Or it would hold back every reader until it timed out."""
     with suppress(Unavailable, TimeoutError):
@@ -159,13 +176,16 @@ def _partition_codes(answer: Any) -> list[int]:
 
 
 async def _coordinate(
-    cluster: Cluster, node: int, request: Any, doing: str, codes: Callable[[Any], list[int]] = lambda a: [a.error_code]
+    cluster: Cluster,
+    node: int,
+    request: Any,
+    doing: str,
+    codes: Callable[[Any], list[int]] = lambda a: [a.error_code],
+    not_ready: Sequence[int] = COORDINATOR_NOT_READY[:2],
 ) -> Any:
     """Ask the transaction coordinator, waiting while it loads or finishes the transaction before."""
     deadline = time.monotonic() + TRANSACTION_SECONDS
     pause = 0.001
-    # A coordinator that was named just now may not know it yet. Later on, the same answer means that it has moved.
-    not_ready = COORDINATOR_NOT_READY if isinstance(request, InitProducerIdRequest) else COORDINATOR_NOT_READY[:2]
     while True:
         answer = await cluster.send(node, request)
         if not {CONCURRENT_TRANSACTIONS, *not_ready} & set(codes(answer)):
