@@ -5,17 +5,23 @@ from contextlib import suppress
 from io import BytesIO
 from typing import TypeAlias, TypeVar
 
+import numpy as np
 import polars as pl
 
-from tidemill.errors import StateError
+from tidemill.errors import CodeError, StateError
 
 Batch: TypeAlias = pl.DataFrame
 
 WEIGHT = "_weight"
 ORIGIN = "_origin"  # The record that a row came from, by its index among those read together. Null after a shuffle.
 HASH = "_hash"  # The fixed hash of a row's key, from the shuffle on.
+ORDER = "_order"  # In a table with groups: the hash, the group and what orders it, as bytes that sort.
+START, END, LIMIT = "_start", "_end", "_limit"  # A span of orders, and how many of its rows are wanted.
+ARRIVAL = "_arrival"  # A row's place in the input, for the steps to which order matters.
 SLOT = "_slot"  # Which of the keys asked for a stored row answers.
 ID = "_id"  # Stands in for the key of a served row that has none.
+DELETED = "_deleted"  # On a record of a table source.
+PLACE = "_place"  # Keeps the rows that a function gave in their order.
 CARRIED = (WEIGHT, ORIGIN)
 SLICE = 4096  # Rows whose Python objects stay in the processor's cache together.
 
@@ -56,7 +62,31 @@ def negate(batch: Batch) -> Batch:
 def consolidate(batches: Iterable[Batch], columns: Sequence[str]) -> Batch:
     """Add batches: equal rows pool their weights, and rows that cancel vanish."""
     pooled = pl.concat(batch.lazy().select(*columns, WEIGHT) for batch in batches)
-    return collect(pooled.group_by(columns, maintain_order=True).agg(weight.sum()).filter(weight != 0))
+    summed = pooled.group_by(columns, maintain_order=True).agg(weight.sum()) if columns else pooled.sum()
+    return collect(summed.filter(weight != 0))
+
+
+def total_before(groups: pl.Series, amounts: pl.Series | None = None) -> pl.Series:
+    """For each row, the total of the earlier rows of its group, whose rows stand together. By default each is 1."""
+    each = np.ones(len(groups), np.int64) if amounts is None else amounts.to_numpy()
+    before, numbers = np.cumsum(each) - each, groups.to_numpy()
+    is_first = np.concatenate([[True], numbers[1:] != numbers[:-1]])[: len(numbers)]
+    return pl.Series(before - before[np.maximum.accumulate(np.where(is_first, np.arange(len(numbers)), 0))])
+
+
+def lists_of(items: pl.Series, owners: pl.Series, count: int) -> pl.Series:
+    """One list for each of `count` owners, which are numbered from 0, with its items in their order."""
+    frame = pl.DataFrame({"owner": owners, "items": items})
+    filled = collect(frame.lazy().group_by("owner").agg("items"))
+    places = np.zeros(count, np.uint32)
+    places[filled["owner"].to_numpy()] = np.arange(1, filled.height + 1)
+    return pl.concat([items.clear().implode(), filled["items"]]).gather(places).alias(items.name)
+
+
+def items_of(lists: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """The reverse: all items, and the owner of each."""
+    owners = np.repeat(np.arange(len(lists), dtype=np.uint32), lists.list.len().fill_null(0).to_numpy())
+    return lists.explode(empty_as_null=False, keep_nulls=False), pl.Series(SLOT, owners)
 
 
 def isolate(
@@ -68,6 +98,8 @@ def isolate(
     """
     try:
         result = function(items)
+    except CodeError:  # It is explained already, and is about no one item.
+        raise
     except CODE_ERRORS as error:
         half = len(items) // 2
         if half:

@@ -11,7 +11,7 @@ Bytes sort as their values do, with nulls last. A column is 0x02 if null, otherw
 In a descending column, the bytes after the 0x01 are inverted.
 """
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable, Mapping
 from itertools import islice
 
 import numpy as np
@@ -25,9 +25,19 @@ _NAN = np.uint64(0x7FF8 << 48)
 _INVERTED = bytes(range(255, -1, -1))
 
 
-def encode_keys(rows: pl.DataFrame, keys: Iterable[str], descending: Container[str] = ()) -> pl.Series:
+def encode_keys(rows: pl.DataFrame, keys: Iterable[str]) -> pl.Series:
     """One byte string for each row."""
-    return _join((_encode(rows[name], name in descending) for name in keys), rows.height)
+    return _join((_encode(rows[name]) for name in keys), rows.height)
+
+
+def encode_order(rows: pl.DataFrame, descending: Mapping[str, bool]) -> pl.Series:
+    """The same for sorting, where an Enum goes by its categories' order rather than by their text."""
+    columns = ((rows[name], down) for name, down in descending.items())
+    return _join((_encode(_ranked(column), down) for column, down in columns), rows.height)
+
+
+def _ranked(column: pl.Series) -> pl.Series:
+    return column.to_physical() if column.dtype == pl.Enum else column
 
 
 def as_binary(octets: NDArray[np.uint8]) -> pl.Series:

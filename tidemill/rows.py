@@ -7,15 +7,15 @@ from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Context, Decimal, DecimalException, Inexact, InvalidOperation
 from functools import cache
-from itertools import count
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 
 import msgspec
 import numpy as np
 import polars as pl
 
-from tidemill.batch import CODE_ERRORS, isolate
+from tidemill.batch import CODE_ERRORS, isolate, lists_of
 from tidemill.errors import PlanError
+from tidemill.objects import to_python
 from tidemill.schema import RECORD, UNTYPED, has_leaf, map_dtype
 
 DECODE_ERRORS = (msgspec.DecodeError, RecursionError, TypeError, ValueError)
@@ -136,16 +136,16 @@ def to_column(name: str, values: list[Any], dtype: Any) -> pl.Series:
             to_column(each.name, [value.get(each.name) if value else None for value in values], each.dtype)
             for each in dtype.fields
         )
-        present = [None if value is None else index for index, value in enumerate(values)]
-        return parts.to_struct(name).gather(pl.Series(present, dtype=pl.UInt32))
+        return parts.to_struct(name).gather(_present(values))
     if not (isinstance(dtype, pl.List | pl.Array) and dtype.inner.is_nested()):
         return pl.Series(name, values, dtype)
-    items = to_column("items", [item for value in values if value for item in value], dtype.inner)
-    owners = pl.Series("owner", [index for index, value in enumerate(values) if value for _ in value], pl.UInt32)
-    filled = pl.DataFrame([owners, items]).group_by("owner", maintain_order=True).agg("items")["items"]
-    lists, places = pl.concat([items.clear().implode(), filled]), count(1)
-    picks = [None if value is None else next(places) if value else 0 for value in values]
-    return lists.gather(pl.Series(picks, dtype=pl.UInt32)).cast(dtype).alias(name)
+    items = to_column(name, [item for value in values if value for item in value], dtype.inner)
+    owners = pl.Series([index for index, value in enumerate(values) if value for _ in value], dtype=pl.UInt32)
+    return lists_of(items, owners, len(values)).gather(_present(values)).cast(dtype)
+
+
+def _present(values: list[Any]) -> pl.Series:
+    return pl.Series([None if value is None else index for index, value in enumerate(values)], dtype=pl.UInt32)
 
 
 def detached(value: Any) -> Any:
@@ -158,7 +158,7 @@ def detached(value: Any) -> Any:
 def to_dicts(rows: pl.DataFrame) -> list[dict[str, Any]]:
     """Each row as a dict of its own."""
     if rows.columns != [RECORD]:
-        return _dict_maker(tuple(rows.columns))(zip(*(column.to_list() for column in rows), strict=True))
+        return _dict_maker(tuple(rows.columns))(zip(*map(to_python, rows), strict=True))
     whole = rows[RECORD].to_list()
     if whole and isinstance(whole[0], msgspec.Struct):
         return _dict_maker(whole[0].__struct_encode_fields__, from_struct=True)(whole)

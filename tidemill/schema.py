@@ -21,6 +21,7 @@ RECORD = "_record"
 UNTYPED = pl.Schema({RECORD: pl.Object()})  # Of a source with no schema: each record whole, as a dict.
 LINE = "line"  # The one column of text.
 MAX_DEPTH = 32
+DEFAULT_DECIMAL = pl.Decimal(38, 9)
 
 _SCALARS: dict[object, pl.DataType] = {
     bool: pl.Boolean(),
@@ -32,7 +33,7 @@ _SCALARS: dict[object, pl.DataType] = {
     date: pl.Date(),
     time: pl.Time(),
     timedelta: pl.Duration("us"),
-    Decimal: pl.Decimal(38, 9),
+    Decimal: DEFAULT_DECIMAL,
     UUID: pl.String(),
 }
 

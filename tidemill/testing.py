@@ -18,6 +18,7 @@ from tidemill.clock import now
 from tidemill.connectors.formats.values import records_in
 from tidemill.durations import milliseconds
 from tidemill.errors import SetupError, Unavailable, named
+from tidemill.objects import inferred
 from tidemill.rows import to_dicts
 from tidemill.stream.awaiting import patiently
 from tidemill.stream.directory import open_store
@@ -79,8 +80,10 @@ class Driver:
 
     def advance(self, duration: str | timedelta) -> None:
         """Move the clock on, and return once all that was due has happened."""
-        self._now += milliseconds(duration)
-        self._settle()
+        end = self._now + milliseconds(duration)
+        while self._now < end:
+            self._now = min(end, max(self._now + 1, self.worker.due or end))
+            self._settle()
 
     def restart(self) -> None:
         """Drop all that the worker has in memory, and go on from its store."""
@@ -91,17 +94,20 @@ class Driver:
         self._settle()
 
     def frame(self, query: str, filters: Filters = UNFILTERED, /, **more: Any) -> pl.DataFrame:
-        """In key order. Filters are given as over HTTP, such as `n="gte.10"`."""
+        """In the order in which they are served. Filters are given as over HTTP, such as `n="gte.10"`."""
+        return inferred(self._read(query, {**filters, **more}))
+
+    def rows(self, query: str, filters: Filters = UNFILTERED, /, **more: Any) -> list[Row]:
+        return to_dicts(self._read(query, {**filters, **more}))
+
+    def _read(self, query: str, filters: Filters) -> pl.DataFrame:
         served = named("query", query, self._plan.queries)
         try:
-            selection = Selection(served, [(name, str(value)) for name, value in {**filters, **more}.items()])
+            selection = Selection(served, [(name, str(value)) for name, value in filters.items()])
         except BadSelection as error:
             raise SetupError(str(error)) from None
         rows, _ = selection.page(self._call(self.worker.readers.read(selection)).rows)
         return rows[[name for name in selection.columns if name in served.columns]]
-
-    def rows(self, query: str, filters: Filters = UNFILTERED, /, **more: Any) -> list[Row]:
-        return to_dicts(self.frame(query, filters, **more))
 
     async def _start(self) -> None:
         self.worker = Worker(self._setup, self.store)

@@ -70,7 +70,7 @@ class Cluster:
             self.sunk[name] += zip(keys, rows.values, strict=True)
 
     def sync(self):
-        while any(self._inboxes.values()):
+        while any(self._inboxes.values()) or any(engine.due == 0 for engine in self.engines):
             self.step(self._random.choice(self.engines), delay=self._random.random() < 0.5)
 
     def frame(self, name):

@@ -2,12 +2,12 @@
 
 from tidemill import testing
 from tidemill.batch import collect
-from tidemill.stream import combiner
+from tidemill.operators import reduce
 
 
 def merge_as_if_large(monkeypatch):
     """Large merges run on Polars's other engine."""
-    monkeypatch.setattr(combiner, "collect", lambda rows, groups=0: collect(rows, groups << 20))
+    monkeypatch.setattr(reduce, "collect", lambda rows, groups=0: collect(rows, groups << 20))
 
 
 class Driver(testing.Driver):

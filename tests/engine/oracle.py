@@ -37,6 +37,8 @@ FIELDS = {
     ),
 }
 SOURCES = ("one", "two")
+TABLE = "three"  # Its key is `id`.
+LATEST = f"SELECT * EXCLUDE (deleted) FROM {TABLE} QUALIFY pos = max(pos) OVER (PARTITION BY id) AND NOT deleted"
 _NO_INTEGERS = (1.5, True, "7", 2**63, [1])
 
 
@@ -51,6 +53,7 @@ class Oracle:
         columns = ", ".join(f"{name} {field.sql}" for name, field in FIELDS.items())
         for source in SOURCES:
             self._db.execute(f"CREATE TABLE {source} (src VARCHAR, pos BIGINT, id BIGINT, {columns})")
+        self._db.execute(f"CREATE TABLE {TABLE} AS SELECT *, false AS deleted FROM one")
 
     def records(self, source, count):
         """Make up encoded records, some of them bad, and take them into account."""
@@ -59,6 +62,11 @@ class Oracle:
         for _ in range(count):
             self._offsets[source] += 1
             record = {"id": self._offsets.total(), **{name: self._value(name) for name in FIELDS}}
+            if source == TABLE:
+                record["id"], deleted = self._random.randrange(8), self._random.random() < 0.3
+                rows.append(f"({', '.join(map(_literal, [source, self._offsets[source], *record.values(), deleted]))})")
+                values.append(encode({"id": record["id"], "_op": "delete"} if deleted else record))
+                continue
             if self._random.random() < 0.1:
                 bad = [encode(record)[:-1], encode([1]), b"\xc1"]
                 bad += [encode(record | {"id": value}) for value in _NO_INTEGERS if self._id_is_read]

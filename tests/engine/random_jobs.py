@@ -6,13 +6,17 @@ from itertools import count
 import polars as pl
 
 import tidemill as tm
-from tests.engine.oracle import FIELDS, SOURCES
+from tests.engine.oracle import FIELDS, LATEST, SOURCES, TABLE
 
 NO_RECORD = "NULL::VARCHAR AS src, NULL::BIGINT AS pos"
 _NUMBERS = ("int", "big", "wide", "decimal", "bool")
 _ORDERED = ("int", "big", "text", "float", "bool", "date", "time", "decimal")
 # The kind that is missing here is a mean, whose last bit may differ, so that nothing may depend on it.
 _EXACT = (*_ORDERED, "wide", "list", "record")
+OWN_SUMS = [
+    lambda name: tm.Aggregator(name, pl.Expr.sum),
+    lambda name: tm.Aggregator(name, pl.Expr.sum, scale=lambda partial, weight: partial * weight),
+]
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,9 @@ class Both:
     changing: bool = False
     unique: tuple | None = None  # Columns that no two rows share.
     rejects: frozenset = frozenset()  # SQL for the source and offset of what the steps so far reject.
+    shuffled: bool = False  # Whether its rows have no record.
+    ordered: bool = False  # Whether `pos` is their order of arrival.
+    joins: int = 0
 
     def then(self, relation, kinds, made=None, where="true", **changes):
         """`made` has the SQL of the columns that do not pass unchanged."""
@@ -42,6 +49,7 @@ class RandomJob:
         for name, source in zip(SOURCES, self._pool, strict=True):
             if self.lists_ids:
                 self._query(f"ids_{name}", source.then(source.relation.select("id"), {"id": "int"}))
+        self._pool += [self._source(TABLE)] * 2
         for number in range(random.randint(1, 3)):
             rows = random.choice(self._pool)
             for _ in range(random.randint(1, 5)):
@@ -58,9 +66,13 @@ class RandomJob:
 
     def _source(self, name):
         schema = {"id": int, **{column: field.declared for column, field in FIELDS.items()}}
-        relation = self.job.stream(name, schema, format=self.format, on_code_error="reject")
         kinds = {"id": "int", **{column: field.kind for column, field in FIELDS.items()}}
-        return Both(relation, f"SELECT * FROM {name}", kinds, unique=("id",))
+        if name == TABLE:
+            return Both(
+                self.job.table(name, schema, key="id", format=self.format), LATEST, kinds, True, ("id",), ordered=True
+            )
+        relation = self.job.stream(name, schema, format=self.format, on_code_error="reject")
+        return Both(relation, f"SELECT * FROM {name}", kinds, unique=("id",), ordered=True)
 
     def _query(self, name, rows):
         key = None
@@ -73,7 +85,18 @@ class RandomJob:
         steps = [
             *(self._compute, self._selector, self._narrow, self._rename, self._filter, self._explode, self._unnest),
             *(self._union, self._require, self._failing, self._map, self._flat_map, self._map_batches),
-            *[self._reduce] * (3 if rows.changing else 6),
+            *[self._reduce] * 7,
+            *[self._join] * 5,
+            *(
+                self._top,
+                self._top,
+                self._top,
+                self._unique,
+                self._unique,
+                self._cogroup,
+                self._map_reduce,
+                self._collate,
+            ),
         ]
         while not (after := self._random.choice(steps)(rows)):
             pass
@@ -152,7 +175,7 @@ class RandomJob:
     def _explode(self, rows):
         if name := self._one(rows, "list"):
             made = {name: f"unnest(ifnull({name}, [NULL]))"}
-            return rows.then(rows.relation.explode(name), rows.kinds | {name: "int"}, made, unique=None)
+            return rows.then(rows.relation.explode(name), rows.kinds | {name: "int"}, made, unique=None, ordered=False)
         return None
 
     def _unnest(self, rows):
@@ -173,7 +196,16 @@ class RandomJob:
         sides = ((pairs, rows), (pairs.values(), other))
         sql = " UNION ALL ".join(f"(SELECT src, pos, {', '.join(names)} FROM ({side.sql}))" for names, side in sides)
         kinds = {name: rows.kinds[name] for name in pairs}
-        return Both(left.union(right), sql, kinds, rows.changing or other.changing, None, rows.rejects | other.rejects)
+        return Both(
+            left.union(right),
+            sql,
+            kinds,
+            rows.changing or other.changing,
+            None,
+            rows.rejects | other.rejects,
+            rows.shuffled or other.shuffled,
+            joins=rows.joins + other.joins,
+        )
 
     def _rejecting(self, rows, relation, holds):
         failing = f"SELECT src, pos FROM ({rows.sql}) WHERE ({holds}) IS NOT TRUE"
@@ -181,11 +213,15 @@ class RandomJob:
 
     def _require(self, rows):
         condition, sql = self._condition(rows)
-        return None if rows.changing else self._rejecting(rows, rows.relation.require(condition, sql), sql)
+        return (
+            None
+            if rows.changing or rows.shuffled
+            else self._rejecting(rows, rows.relation.require(condition, sql), sql)
+        )
 
     def _failing(self, rows):
         """Code that fails on negative numbers."""
-        if rows.changing or not (name := self._one(rows, "int")):
+        if rows.changing or rows.shuffled or not (name := self._one(rows, "int")):
             return None
 
         def check(row):
@@ -207,7 +243,9 @@ class RandomJob:
     def _map(self, rows):
         (kinds, schema), name, read = self._kept_by_python(rows), self._name(), self._random.choice(list(rows.kinds))
         relation = rows.relation.map(lambda row: row | {name: row[read] is None}, schema | {name: bool})
-        return rows.then(relation, kinds | {name: "bool"}, {name: f"{read} IS NULL"})
+        return rows.then(
+            relation, kinds | {name: "bool"}, {name: f"{read} IS NULL"}, ordered=rows.ordered and not rows.changing
+        )
 
     def _flat_map(self, rows):
         if not (read := self._one(rows, "int")):
@@ -220,29 +258,59 @@ class RandomJob:
                 yield row
 
         made = {name: f"unnest(range(abs(ifnull({read}, 0)) % 4)) // 2"}
-        return rows.then(rows.relation.flat_map(repeat, schema | {name: int}), kinds | {name: "int"}, made, unique=None)
+        return rows.then(
+            rows.relation.flat_map(repeat, schema | {name: int}),
+            kinds | {name: "int"},
+            made,
+            unique=None,
+            ordered=False,
+        )
 
     def _map_batches(self, rows):
         (kinds, schema), (condition, sql) = self._kept_by_python(rows), self._condition(rows)
         relation = rows.relation.map_batches(lambda frame: frame.filter(condition), schema)
-        return rows.then(relation, kinds, {"pos": "NULL::BIGINT"}, where=sql)
+        return rows.then(relation, kinds, {"pos": "NULL::BIGINT"}, where=sql, ordered=False)
 
     def _aggregate(self, rows):
         options = [(tm.count(), "count(*)", "int")]
         name = self._random.choice(list(rows.kinds))
         kind = rows.kinds[name]
         options.append((tm.count(name), f"count({name})", "int"))
-        if kind in _NUMBERS or (kind == "float" and not rows.changing):
+        if kind in _NUMBERS or kind == "float":
             number = f"{name}::INTEGER" if kind == "bool" else name
             options += [(tm.sum(name), f"sum({number})", kind if kind in ("float", "decimal") else "wide")] * 2
             options += [(tm.mean(name), f"avg({number})", "mean")]
-        if kind in _ORDERED and not rows.changing:
+        if kind in _EXACT:
+            options.append((tm.n_unique(name), f"count(DISTINCT {name})", "int"))
+        if kind == "int":
+            options += [(tm.var(name), f"var_samp({name})", "mean"), (tm.std(name), f"stddev_samp({name})", "mean")]
+            options.append((tm.quantile(name, 0.5), f"quantile_disc({name}, 0.5)", "int"))
+            options.append((OWN_SUMS[self._random.randrange(2)](name), f"sum({name})", "int"))
+            if not rows.changing:
+                options.append((tm.approx_n_unique(name), f"count(DISTINCT {name})", "int"))
+                options.append((tm.approx_quantile(name, 0.5), f"quantile_disc({name}::DOUBLE, 0.5)", "float"))
+        if kind == "bool":
+            options += [(tm.any(name), f"bool_or({name})", kind), (tm.all(name), f"bool_and({name})", kind)] * 2
+        present = "true"
+        if kind in _ORDERED:
             options += [(tm.min(name), f"min({name})", kind), (tm.max(pl.col(name)), f"max({name})", kind)]
+            if self._random.random() < 0.4:
+                by = self._one(rows, *_ORDERED)
+                present = f"{name} IS NOT NULL"
+                options = []
+                if rows.ordered and self._random.random() < 0.7:
+                    options += [(tm.first(name), f"first({name} ORDER BY pos)", kind)]
+                    options += [(tm.last(name), f"last({name} ORDER BY pos)", kind)]
+                    options += [(tm.collect(name), f"list({name} ORDER BY pos)", "list")] * (kind == "int")
+                else:
+                    present += f" AND {by} IS NOT NULL"
+                    options += [(tm.min_by(name, by), f"first({name} ORDER BY {by}, {name})", kind)]
+                    options += [(tm.max_by(name, by), f"last({name} ORDER BY {by}, {name})", kind)]
         aggregate, sql, kind = self._random.choice(options)
         if self._random.random() < 0.3:
             condition, where = self._condition(rows)
-            return aggregate.filter(condition), f"{sql} FILTER ({where})", kind
-        return aggregate, sql, kind
+            return aggregate.filter(condition), f"{sql} FILTER ({present} AND {where})", kind
+        return aggregate, f"{sql} FILTER ({present})", kind
 
     def _reduce(self, rows):
         keys = {name: (pl.col(name), name, rows.kinds[name]) for name in self._some(rows, _EXACT, 0, 3)}
@@ -255,4 +323,137 @@ class RandomJob:
         by = f" GROUP BY {', '.join(str(place + 1) for place in range(len(keys)))}" if keys else ""
         sql = f"SELECT {NO_RECORD}, * FROM (SELECT {columns} FROM ({rows.sql}){by})"
         kinds = {name: kind for name, (_, _, kind) in (keys | outputs).items()}
-        return Both(relation, sql, kinds, True, tuple(keys), rows.rejects)
+        return Both(relation, sql, kinds, True, tuple(keys), rows.rejects, True, joins=rows.joins)
+
+    def _shuffled(self, relation, sql, kinds, *inputs, changing=True, unique=None, joins=0):
+        rejects = frozenset().union(*(rows.rejects for rows in inputs))
+        sql = f"SELECT {NO_RECORD}, {', '.join(kinds)} FROM ({sql})"
+        joins += sum(rows.joins for rows in inputs)
+        return Both(relation, sql, kinds, changing, unique, rejects, True, joins=joins)
+
+    def _keep(self, rows, names):
+        return rows.then(rows.relation.select(names), {name: rows.kinds[name] for name in names})
+
+    def _top(self, rows):
+        if not (names := self._some(rows, (*_ORDERED, "wide"), 1, 5)):
+            return None
+        rows, random = self._keep(rows, names), self._random
+        per = names[: min(len(names) - 1, random.choice([0, 0, 1, 2]))]
+        by = names[len(per) :][: random.randint(1, 2)]
+        n, descending, ties = random.choice([1, 2, 5]), [random.random() < 0.5 for _ in by], random.random() < 0.3
+        order = [f"{name} {'DESC' if down else 'ASC'} NULLS LAST" for name, down in zip(by, descending, strict=True)]
+        order += [] if ties else [f"{name} NULLS LAST" for name in names if name not in (*by, *per)]
+        rank = self._name()
+        place = f"{'rank' if ties else 'row_number'}() OVER (PARTITION BY {', '.join(per) or 1} ORDER BY {', '.join(order)})"
+        shown = {rank: "int"} if random.random() < 0.5 else {}
+        relation = rows.relation.top(n, by, per=per, descending=descending, ties=ties, rank=rank if shown else None)
+        sql = f"SELECT *, {place} AS {rank} FROM ({rows.sql}) QUALIFY {rank} <= {n}"
+        return self._shuffled(relation, sql, rows.kinds | shown, rows, unique=rows.unique)
+
+    def _unique(self, rows):
+        if not (subset := self._some(rows, _EXACT, 1, 2)):
+            return None
+        keep = self._random.choice(["first", "last", "none"])
+        if not rows.ordered and keep != "none":
+            rows = self._keep(rows, subset)
+        test = {
+            "first": "pos IS NULL OR pos = min(pos)",
+            "last": "pos IS NULL OR pos = max(pos)",
+            "none": "1 = count(*)",
+        }[keep]
+        sql = f"SELECT DISTINCT {', '.join(rows.kinds)} FROM ({rows.sql}) QUALIFY {test} OVER (PARTITION BY {', '.join(subset)})"
+        return self._shuffled(rows.relation.unique(subset, keep), sql, rows.kinds, rows, unique=tuple(subset))
+
+    def _sides(self, rows):
+        """Another relation with new names, and pairs of columns that can meet."""
+        other = self._random.choice(self._pool)
+        pairs = {name: self._one(other, rows.kinds[name]) for name in self._some(rows, _ORDERED, 1, 2)}
+        pairs = {theirs: name for name, theirs in pairs.items() if theirs}
+        if not pairs or rows.joins + other.joins > 1:
+            return None
+        names = {
+            name: self._name()
+            for name in dict.fromkeys([*pairs, *(other.unique or ()), *self._some(other, _EXACT, 0, 2)])
+        }
+        kinds = {new: other.kinds[old] for old, new in names.items()}
+        other = other.then(
+            other.relation.select(**{new: old for old, new in names.items()}),
+            kinds,
+            {new: old for old, new in names.items()},
+        )
+        return other, {name: names[theirs] for theirs, name in pairs.items()}
+
+    def _join(self, rows):
+        if not (sides := self._sides(rows)):
+            return None
+        (other, pairs), how = sides, self._random.choice(["inner", "left", "right", "full", "semi", "anti"])
+        rows = self._keep(rows, list(dict.fromkeys([*pairs, *(rows.unique or ()), *self._some(rows, _EXACT, 0, 2)])))
+        right = other.relation
+        if self._random.random() < 0.2 and (name := next((each for each in pairs if rows.kinds[each] == "int"), None)):
+            pairs, column = {name: self._name()}, self._name()
+            right = pl.DataFrame({pairs[name]: [1, 1, 2, 99, None], column: ["a", "b", "c", "d", "e"]})
+            sql = f"SELECT * FROM (VALUES (1, 'a'), (1, 'b'), (2, 'c'), (99, 'd'), (NULL, 'e')) t({pairs[name]}, {column})"
+            other = Both(right, sql, {pairs[name]: "int", column: "text"})
+        dropped = {"full": (), "right": pairs, "semi": other.kinds, "anti": other.kinds}.get(how, pairs.values())
+        kinds = {name: kind for name, kind in (rows.kinds | other.kinds).items() if name not in dropped}
+        on = " AND ".join(f"{left} = {right}" for left, right in pairs.items())
+        sql = f"SELECT {', '.join(kinds)} FROM ({rows.sql}) l {how} JOIN ({other.sql}) r ON {on}"
+        relation = rows.relation.join(right, left_on=list(pairs), right_on=list(pairs.values()), how=how)
+        changing = repr(relation).startswith("<table")
+        return self._shuffled(relation, sql, kinds, rows, other, changing=changing, joins=1)
+
+    def _cogroup(self, rows):
+        if not (sides := self._sides(rows)):
+            return None
+        other, pairs = sides
+        (ours, theirs), *_ = pairs.items()
+        key, left, right = self._name(), self._name(), self._name()
+
+        def sizes(value, left_rows, right_rows):
+            if len(left_rows) != 2:
+                yield {key: value, left: len(left_rows), right: len(right_rows)}
+
+        schema = {key: rows.relation.schema[ours], left: int, right: int}
+        relation = rows.relation.with_columns(**{key: ours}).cogroup(
+            other.relation.rename({theirs: key}), key, sizes, schema
+        )
+        both = (
+            f"SELECT {ours} AS {key}, true AS l FROM ({rows.sql}) UNION ALL SELECT {theirs}, false FROM ({other.sql})"
+        )
+        counts = f"count(*) FILTER (l) AS {left}, count(*) FILTER (NOT l) AS {right}"
+        sql = f"SELECT {key}, {counts} FROM ({both}) GROUP BY 1 HAVING {left} != 2"
+        return self._shuffled(
+            relation, sql, {key: rows.kinds[ours], left: "int", right: "int"}, rows, other, unique=(key,)
+        )
+
+    def _map_reduce(self, rows):
+        if not ((by := self._one(rows, "text", "int", "date")) and (number := self._one(rows, "int"))):
+            return None
+
+        def mapper(row):
+            yield row[by], (1, row[number] or 0)
+
+        def combiner(key, values):
+            return tuple(map(sum, zip(*values, strict=True)))
+
+        def reducer(key, values):
+            count, total = combiner(key, values)
+            return total if count != 2 else None
+
+        relation = rows.relation.map_reduce(
+            mapper, reducer, self._random.choice([combiner, None]), key=rows.relation.schema[by], value=int
+        )
+        key, value = self._name(), self._name()
+        sql = f"SELECT {by} AS {key}, sum(ifnull({number}, 0)) AS {value} FROM ({rows.sql}) GROUP BY 1 HAVING count(*) != 2"
+        kinds = {key: rows.kinds[by], value: "int"}
+        return self._shuffled(relation.rename({"key": key, "value": value}), sql, kinds, rows, unique=(key,))
+
+    def _collate(self, rows):
+        if not (name := self._one(rows, "int", "text")):
+            return None
+        size = self._name()
+        relation = rows.relation.collate(
+            lambda table: table.select(pl.col(name).max(), pl.len().cast(pl.Int64).alias(size))
+        )
+        sql = f"SELECT max({name}) AS {name}, count(*) AS {size} FROM ({rows.sql})"
+        return self._shuffled(relation, sql, {name: rows.kinds[name], size: "int"}, rows)

@@ -111,7 +111,7 @@ def test_a_row_from_map_batches_has_no_record_and_is_rejected_as_json():
         ("map", lambda row: {"n": True}, "Expected `int | null`, got `bool`"),
         ("map", lambda row: {"n": object()}, "no column holds a"),
         ("flat_map", lambda row: row, "gave .n. where a row was due"),
-        ("map_batches", lambda frame: frame.lazy(), "gave LazyFrame where a Polars DataFrame was due"),
+        ("map_batches", lambda frame: frame.to_series(), "gave Series where a Polars DataFrame was due"),
         ("map_batches", lambda frame: frame.select(m="n"), "has no column 'n'; it has m"),
         ("map_batches", lambda frame: frame / 2, "is Float64, and would lose values as Int64"),
     ],

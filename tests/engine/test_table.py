@@ -11,7 +11,7 @@ from tests.engine.samples import SAMPLES, with_null
 from tidemill.batch import HASH, SLOT, WEIGHT
 from tidemill.encoding import encode_keys
 from tidemill.layout import Layout
-from tidemill.state import keys, table
+from tidemill.state import keys, placement, table
 from tidemill.state.keys import KeyRange, Shards, with_hash
 from tidemill.state.store import MAX_VALUE, Writes, prefix
 from tidemill.state.table import Table
@@ -26,7 +26,7 @@ def opened(store, schema=SCHEMA):
 
 
 def hashed(rows):
-    return table.with_hash(rows, ["key"])
+    return placement.with_hash(rows, ["key"])
 
 
 def commit(store, rows, memory):
@@ -57,7 +57,7 @@ def test_a_table_is_a_dict(store, monkeypatch, seed):
     random = Random(seed)
     monkeypatch.setattr(table, "JOURNAL_COMMITS", random.choice([2, 5]))
     monkeypatch.setattr(table, "SLICE_ROWS", random.choice([1, 8, 1000]))
-    monkeypatch.setattr(table, "with_hash", with_few_hashes if seed % 2 else keys.with_hash)
+    monkeypatch.setattr(placement, "with_hash", with_few_hashes if seed % 2 else keys.with_hash)
     memory = [0, 600, PLENTY][seed % 3]
     names = [None, "", *(f"key {number}" for number in range(30))] + ["k" * (MAX_VALUE + 1)] * (seed % 4 == 0)
     rows, model, committed = opened(store), {}, {}

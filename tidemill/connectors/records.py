@@ -50,6 +50,7 @@ class Records:
     items: Sequence[Any] = ()
     offsets: Sequence[int] = ()
     time: int = 0  # Of reading, in milliseconds.
+    since: int = 0  # Stands for their time where order matters.
     header: bytes | None = None  # Of the file, if its format has one.
     ends_input: bool = False  # Whether a file source has nothing more just now.
     warnings: list[str] = field(default_factory=list)  # Of input that may be lost; each goes to `_rejected`.
@@ -67,6 +68,10 @@ class Records:
         if name == "_offset":
             return self.offsets
         return [{"_timestamp": self.time, "_partition": self.partition}.get(name)] * len(self.offsets)
+
+    def times(self) -> NDArray[np.int64]:
+        """What orders each record among those of other partitions."""
+        return np.full(len(self.offsets), self.since)
 
     def place(self, offset: int) -> str:
         return f"{self.name}:{offset}"

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import polars as pl
 
-from tidemill.batch import Batch
+from tidemill.batch import ORIGIN, WEIGHT, Batch, consolidate
 from tidemill.layout import Layout
 
 Show: TypeAlias = Callable[[pl.Expr], str]
@@ -15,11 +15,16 @@ MAIN = ""  # The name of an operator's first table.
 
 
 class Table(Protocol):
-    """Keys and rows come with their hash, in its order."""
+    """Rows are given to it placed: with their hash, in a table with groups also with their order, and sorted so."""
 
     @property
-    def whole(self) -> bool:
-        """Whether this worker holds every key, so that no change is still on its way from another."""
+    def row_bytes(self) -> int:
+        """About what one row takes in memory."""
+
+    def place(self, rows: pl.DataFrame) -> pl.DataFrame: ...
+
+    def prefix(self, rows: pl.DataFrame, depth: int) -> pl.Series:
+        """What the orders start with of all rows that share a hashed row's group, and so many of its columns."""
 
     def get(self, keys: pl.DataFrame) -> Batch:
         """The stored rows of distinct keys, each with the slot of its key."""
@@ -27,16 +32,38 @@ class Table(Protocol):
     def put(self, rows: Batch) -> None:
         """Replace rows by key. A weight of zero deletes."""
 
+    def between(self, spans: pl.DataFrame) -> Batch:
+        """The first rows of spans that do not overlap, each in order, with their orders and their span's slot.
+
+        A span has a slot, a hash, a start, an end, which is outside it, and a limit.
+        """
+
+    def earliest(self, limit: int) -> Batch:
+        """The first rows of each shard, in a table that is ordered by shard."""
+
+    def rows(self) -> Batch:
+        """All of a small table."""
+
 
 class Context(NamedTuple):
     """All that a step knows besides its input."""
 
     tables: Mapping[str, Table]
     now: int  # The wall clock, in milliseconds.
+    serial: int  # Greater than that of any earlier step of these shards.
+    budget: int  # About how many bytes the step may give.
+    is_settled: bool  # Whether no change is still on its way, from another worker or from an unfinished step.
 
     @property
     def table(self) -> Table:
         return self.tables[MAIN]
+
+
+class RowFailed(Exception):
+    """The job's code failed on a row or a key, after the shuffle."""
+
+    def __init__(self, row: pl.DataFrame, cause: str | BaseException) -> None:
+        self.row, self.cause = row, cause
 
 
 class Failure(NamedTuple):
@@ -72,18 +99,30 @@ class Fallible(Operator):
     def apply(self, batch: Batch) -> tuple[Batch, list[Failure]]: ...
 
 
+class Arrive(Operator):
+    """Gives each row its arrival. The worker does that, since only it knows the row's record."""
+
+    def needs(self, wanted: set[str], available: set[str]) -> set[str]:
+        return wanted
+
+    def describe(self, show: Show) -> str:
+        return "note the order of arrival"
+
+
 class Keyed(Operator):
     """Keeps tables. Its partials are shuffled by `keys`."""
 
     keys: tuple[str, ...]
+    combines = True  # Whether merging is worth doing before the shuffle, and keeps each partial small.
+    starts_with_output = False  # Whether it has no keys, and gives rows before any input.
 
-    @abstractmethod
     def lift(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         """One partial for each row."""
+        return rows.drop(ORIGIN)
 
-    @abstractmethod
-    def merge(self, partials: pl.LazyFrame) -> pl.LazyFrame:
+    def merge(self, partials: Batch) -> Batch:
         """As few partials as say the same. Neither order nor grouping matters."""
+        return consolidate([partials], [name for name in partials.columns if name != WEIGHT])
 
     def layouts(self, partials: pl.Schema) -> Mapping[str, Layout]:
         """Its tables, by name."""
@@ -92,6 +131,10 @@ class Keyed(Operator):
     @abstractmethod
     def step(self, partials: Batch, context: Context) -> Batch:
         """Apply merged partials, and return the changes of the output."""
+
+    def due(self, tables: Mapping[str, Table]) -> int | None:
+        """When it needs a step even without input. Zero if it has left work undone, which holds back all input."""
+        return None
 
     @abstractmethod
     def grows_with(self) -> str:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from tidemill.batch import CARRIED, Batch, collect, isolate
+from tidemill.batch import ARRIVAL, CARRIED, Batch, collect, isolate
 from tidemill.errors import PlanError
 from tidemill.operators.contract import Failure, Fallible, Fusable, Show
 
 _KEEP = "_keep"
+_OURS = pl.selectors.by_name(*CARRIED, ARRIVAL, require_all=False)
 
 
 def require_row_wise(expr: pl.Expr, schema: pl.Schema) -> None:
@@ -38,7 +39,7 @@ def _with_columns(rows: pl.LazyFrame, exprs: Sequence[pl.Expr]) -> pl.LazyFrame:
         return rows.with_columns(exprs)
     # A selector such as pl.all() must see the user's columns alone.
     rows = rows.cache()
-    return pl.concat([rows.drop(CARRIED).with_columns(exprs), rows.select(CARRIED)], how="horizontal")
+    return pl.concat([rows.drop(_OURS).with_columns(exprs), rows.select(_OURS)], how="horizontal")
 
 
 @dataclass(frozen=True, eq=False)

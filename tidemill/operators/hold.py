@@ -1,12 +1,17 @@
 """Keeps rows for a query that no other table can serve, because its key is gone or is not the shuffle key."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
-from tidemill.batch import HASH, SLOT, WEIGHT, Batch, collect, consolidate, negate, no_origin, weight
+from tidemill.batch import SLOT, WEIGHT, Batch, collect, consolidate, lists_of, negate, no_origin, weight
 from tidemill.errors import DataError
-from tidemill.operators.contract import Context, Served, Show
+from tidemill.layout import Layout
+from tidemill.operators.contract import MAIN, Context, Served, Show
+from tidemill.operators.groups import grouped, listed, listing
+from tidemill.rows import to_dicts
 
 COPY = "_copy"
 _ROWS = "_rows"
@@ -20,9 +25,6 @@ class HoldCopies(Served):
 
     def lift(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         return rows.select(*self.keys, WEIGHT)
-
-    def merge(self, partials: pl.LazyFrame) -> pl.LazyFrame:
-        return partials.group_by(self.keys).agg(weight.sum())
 
     def step(self, partials: Batch, context: Context) -> Batch:
         table = context.table
@@ -55,40 +57,35 @@ class HoldByKey(Served):
     query: str
 
     def lift(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        return rows.select(*self.keys, pl.concat_list(pl.struct(*self.columns, WEIGHT)).alias(_ROWS), WEIGHT)
+        return rows.select(*self.columns, WEIGHT)
 
-    def merge(self, partials: pl.LazyFrame) -> pl.LazyFrame:
-        return partials.group_by(self.keys).agg(pl.col(_ROWS).explode(), weight.sum())
+    def layouts(self, partials: pl.Schema) -> Mapping[str, Layout]:
+        return {MAIN: listing(partials, self.keys, {_ROWS: partials})}
 
     def step(self, partials: Batch, context: Context) -> Batch:
-        table = context.table
-        before = self._held(table.get(partials))
-        after = consolidate([before, self._held(partials)], self.columns)
-        held = self.merge(self.lift(after.lazy()))
-        keys = partials.lazy().select(*self.keys, HASH)
-        stored = collect(keys.join(held, self.keys, how="left", nulls_equal=True, maintain_order="left"))
-        if table.whole or not self.retracts:
-            self._refuse_duplicates(stored)
-        table.put(stored.with_columns(weight.fill_null(0)))
-        changes = consolidate([negate(self._latest(before)), self._latest(after)], self.columns)
-        return changes.with_columns(no_origin)
+        groups, partials = grouped(partials, self.keys)
+        stored = context.table.get(groups)
+        before = listed(stored, _ROWS)
+        after = consolidate([before, partials], [SLOT, *self.columns]) if before.height else partials
+        held = groups.hstack([lists_of(after[[*self.columns, WEIGHT]].to_struct(_ROWS), after[SLOT], groups.height)])
+        totals = np.bincount(after[SLOT].to_numpy(), after[WEIGHT].to_numpy(), groups.height).astype(np.int64)
+        held = held.with_columns(pl.Series(WEIGHT, totals))
+        if context.is_settled or not self.retracts:
+            self._refuse_duplicates(held)
+        context.table.put(held)
+        old, new = (collect(self.finish(each.lazy().filter(weight != 0))) for each in (stored, held))
+        return consolidate([negate(old), new], self.columns).with_columns(no_origin) if old.height else new
 
     def finish(self, stored: pl.LazyFrame) -> pl.LazyFrame:
+        """While a key has two rows, the later one stands for it."""
         return stored.select(pl.col(_ROWS).list.last()).unnest(_ROWS).with_columns(weight.sign(), no_origin)
 
-    def _held(self, stored: Batch) -> Batch:
-        return collect(stored.lazy().select(_ROWS).explode(_ROWS).unnest(_ROWS))
-
-    def _latest(self, rows: Batch) -> Batch:
-        return rows.unique(self.keys, keep="last").with_columns(weight.sign())
-
     def _refuse_duplicates(self, stored: Batch) -> None:
-        duplicates = stored.filter(weight > 1).select(self.keys)
+        duplicates = stored.filter(weight > 1).select(self.keys or WEIGHT)
         if duplicates.height:
-            raise DataError(
-                f"The query {self.query!r} has two rows with the key {duplicates.row(0, named=True)}. "
-                "Give it a key= that is unique, or none."
-            )
+            key = to_dicts(duplicates.head(1))[0]
+            way_out = "Give it a key= that is unique, or none"
+            raise DataError(f"The query {self.query!r} has two rows with the key {key}. {way_out}.")
 
     def grows_with(self) -> str:
         return "the rows that it serves"

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from tidemill.batch import SLOT, WEIGHT, Batch, collect, free_name, negate, no_origin, weight
-from tidemill.operators.aggregators import Fold
 from tidemill.operators.contract import Context, Served, Show
+from tidemill.operators.folds import Fold
 
 
 class Reduce(Served):
@@ -20,11 +20,17 @@ class Reduce(Served):
         self._merges = {WEIGHT: weight.sum()}
         self._totals = [WEIGHT]
         self._results = []
+        self._settles = {}
+        self.starts_with_output = not keys
+        self.combines = not any(fold.grows for fold in folds.values())
+        self._growing = [name for name, fold in folds.items() if fold.grows]
         for output, fold in folds.items():
             names = [free_name(f"_{output}.{index}", keys) for index in range(len(fold.partials))]
             for name, partial in zip(names, fold.partials, strict=True):
                 self._lifts.append(partial.lift.alias(name))
                 self._merges[name] = partial.merge(pl.col(name))
+                if partial.settle:
+                    self._settles[name] = partial.settle
                 if partial.merge is pl.Expr.sum:
                     self._totals.append(name)
             self._results.append(fold.finish(*map(pl.col, names)).alias(output))
@@ -32,9 +38,11 @@ class Reduce(Served):
     def lift(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         return rows.select(self._lifts)
 
-    def merge(self, partials: pl.LazyFrame) -> pl.LazyFrame:
+    def merge(self, partials: Batch) -> Batch:
         # A partial of weight zero stays: an update moves a sum but not the row count.
-        return partials.group_by(self.keys).agg(**self._merges) if self.keys else partials.select(**self._merges)
+        rows = partials.lazy()
+        merged = rows.group_by(self.keys).agg(**self._merges) if self.keys else rows.select(**self._merges)
+        return self._settled(collect(merged, 0 if self._settles else partials.height))
 
     def step(self, partials: Batch, context: Context) -> Batch:
         before = context.table.get(partials)
@@ -58,7 +66,12 @@ class Reduce(Served):
             return after
         both = pl.concat([partials.with_row_index(SLOT)[[SLOT, *others]], before[[SLOT, *others]]], rechunk=True)
         merged = collect(both.lazy().group_by(SLOT, maintain_order=True).agg(**others).drop(SLOT))
-        return after.with_columns(merged.get_columns())
+        return after.with_columns(self._settled(merged).get_columns())
+
+    def _settled(self, merged: Batch) -> Batch:
+        return (
+            merged.with_columns(each(merged[name]) for name, each in self._settles.items()) if self._settles else merged
+        )
 
     def _changes(self, before: Batch, after: Batch) -> Batch:
         old, new = collect(self.finish(before.lazy())), collect(self.finish(after.lazy()))
@@ -70,13 +83,14 @@ class Reduce(Served):
         return pl.concat([negate(old.filter(pl.Series(~same))), new.filter(pl.Series(changed))])
 
     def grows_with(self) -> str:
-        return f"each distinct {', '.join(self.keys)}" if self.keys else ""
+        causes = [f"each distinct {', '.join(self.keys)}"] * bool(self.keys)
+        return ", and ".join([*causes, *(f"the values in {name}" for name in self._growing)])
 
     def describe(self, show: Show) -> str:
         return self._description
 
 
-def canonical(name: str, dtype: pl.DataType) -> pl.Expr:
+def canonical(column: str | pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """-0.0 groups with 0.0, and the group's key must not depend on which came first."""
-    key = pl.col(name)
-    return pl.when(key == 0).then(pl.lit(0, dtype)).otherwise(key).alias(name) if dtype.is_float() else key
+    key = pl.col(column) if isinstance(column, str) else column
+    return pl.when(key != 0).then(key).otherwise(key.abs()) if dtype.is_float() else key

@@ -29,9 +29,6 @@ class Versions(Served):
     def lift(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         return rows.select(*self.rows, WEIGHT)
 
-    def merge(self, partials: pl.LazyFrame) -> pl.LazyFrame:
-        return partials.group_by(self.rows.names()).agg(weight.sum()).filter(weight != 0)
-
     def layouts(self, partials: pl.Schema) -> Mapping[str, Layout]:
         return {MAIN: Layout(pl.Schema({**self.schema, WEIGHT: pl.Int64()}), self.keys)}
 

@@ -13,10 +13,15 @@ from tidemill.encoding import encode_keys
 HASHES = 1 << 32
 
 
-def with_hash(rows: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
-    """Add the 32-bit Murmur3 of each row's encoded key, and sort by it."""
+def hashes_of(rows: pl.DataFrame, keys: Sequence[str]) -> NDArray[np.uint32]:
+    """The 32-bit Murmur3 of each row's encoded key."""
     encoded = encode_keys(rows, keys).to_frame(HASH)
-    hashes = encoded.select(pl.col(HASH)._mm3_hash()).to_series().to_numpy().view(np.uint32)
+    return encoded.select(pl.col(HASH)._mm3_hash()).to_series().to_numpy().view(np.uint32)
+
+
+def with_hash(rows: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+    """Add the hash, and sort by it. Rows with the same one keep their order."""
+    hashes = hashes_of(rows, keys)
     # Sorting each hash with its row number is several times as fast as an argsort.
     packed = np.sort(hashes.astype(np.uint64) << np.uint64(32) | np.arange(rows.height, dtype=np.uint64))
     return rows.gather(packed.astype(np.uint32)).hstack([pl.Series(HASH, (packed >> 32).astype(np.uint32))])
@@ -45,11 +50,6 @@ class Shards:
     def of(self, hashes: pl.Series) -> NDArray[np.uint64]:
         shards: NDArray[np.uint64] = hashes.to_numpy().astype(np.uint64) * np.uint64(self.count) >> np.uint64(32)
         return shards
-
-    def next_owned(self, start: int) -> int:
-        """The first hash from `start` on that an owned shard has, or else the end of all hashes."""
-        shard = min((each for each in self.owned if each >= start * self.count // HASHES), default=self.count)
-        return max(start, self.first_hash(shard))
 
     def first_hash(self, shard: int) -> int:
         return -(-shard * HASHES // self.count)

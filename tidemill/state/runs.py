@@ -1,4 +1,7 @@
-"""A run is an immutable frame with one row per key, in hash order. A newer run hides the same keys in older ones."""
+"""A run is an immutable frame with one row per key, sorted by hash, or if it has groups, by order.
+
+A newer run hides the same keys in older ones.
+"""
 
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -7,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tidemill.batch import HASH
+from tidemill.batch import HASH, ORDER
 
 Indices: TypeAlias = NDArray[np.intp]
 
@@ -17,6 +20,10 @@ _COPIED_ROWS = 50_000
 
 def find(run: pl.DataFrame, wanted: pl.DataFrame, among: Indices, keys: Sequence[str]) -> tuple[Indices, Indices]:
     """Which of the rows `among` in `wanted` have their key in the run, and at which of its rows."""
+    if ORDER in run:
+        orders = wanted[ORDER] if len(among) == wanted.height else wanted[ORDER].gather(among)
+        at, same = _search(run, orders)
+        return among[same], at[same]
     held, sought = run[HASH].to_numpy(), wanted[HASH].to_numpy()
     at = np.searchsorted(held, sought[among])
     found, places = [among[:0]], [at[:0]]
@@ -38,11 +45,16 @@ def merge(runs: Sequence[pl.DataFrame], keys: Sequence[str]) -> pl.DataFrame:
     """One run for several, given newest first."""
     merged = runs[0]
     for older in runs[1:]:
+        if ORDER in merged:
+            at, same = _search(older, merged[ORDER])
+            hidden, ranks = at[same], np.concatenate([2 * at, 2 * np.arange(older.height) + 1])
+        else:
+            hidden = find(older, merged, np.arange(merged.height), keys)[1]
+            ranks = np.concatenate([merged[HASH].to_numpy(), older[HASH].to_numpy()])
         visible = np.ones(merged.height + older.height, bool)
-        visible[merged.height + find(older, merged, np.arange(merged.height), keys)[1]] = False
-        both = pl.concat([merged, older], rechunk=True)
+        visible[merged.height + hidden] = False
         rows = np.flatnonzero(visible)
-        merged = both.gather(rows[np.argsort(both[HASH].to_numpy()[rows], kind="stable")])
+        merged = pl.concat([merged, older], rechunk=True).gather(rows[np.argsort(ranks[rows], kind="stable")])
     return merged
 
 
@@ -63,8 +75,7 @@ def compact(run: pl.DataFrame) -> pl.DataFrame:
     return run.rechunk()
 
 
-def between(run: pl.DataFrame, low: int, high: int) -> pl.DataFrame:
-    """The rows whose hash is at least `low` and below `high`."""
-    hashes = run[HASH].to_numpy()
-    start, end = np.searchsorted(hashes, np.uint32(low)), np.searchsorted(hashes, np.uint32(high - 1), side="right")
-    return run.slice(int(start), int(end - start))
+def _search(run: pl.DataFrame, orders: pl.Series) -> tuple[Indices, NDArray[np.bool_]]:
+    """Where each order belongs in the run, and whether it is there."""
+    at = run[ORDER].search_sorted(orders, "left").to_numpy().astype(np.intp)
+    return at, run[ORDER].gather(at, null_on_oob=True).eq_missing(orders).to_numpy()

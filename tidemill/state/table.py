@@ -1,24 +1,27 @@
 """Keyed rows for an operator: recent ones in runs, all older ones in the store.
 
 A commit stores only its own run, in the journal. Rows are written behind, one per key, when the journal is long
-or memory is short. That goes through the hashes a slice per commit, and the last slice trims the journal.
+or memory is short. That goes through them a slice per commit, and the last slice trims the journal.
 Rows that keep changing would be stale as soon as written, so while they fit they are only journaled once more.
 Runs always win over stored rows, so a crash between slices loses nothing.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, takewhile
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from tidemill.batch import HASH, SLOT, WEIGHT, Batch, weight
-from tidemill.encoding import encode_keys
+from tidemill.batch import END, HASH, LIMIT, ORDER, SLOT, START, WEIGHT, Batch, weight
+from tidemill.encoding import PAST
 from tidemill.layout import Layout
-from tidemill.state import ordered, runs
+from tidemill.state import ordered, runs, spans
 from tidemill.state.frames import Frames
-from tidemill.state.keys import HASHES, KeyRange, Shards, with_hash
+from tidemill.state.keys import KeyRange, Shards
+from tidemill.state.placement import Placement
 from tidemill.state.store import MAX_VALUE, Snapshot, Store, Writes, prefix
 from tidemill.state.values import pack_rows, unpack_rows
 
@@ -37,7 +40,7 @@ _COMMIT = "_commit"  # Which of this table's commits put the row, counted from i
 class _WriteBehind:
     through: int | None  # The last commit that it covers; None if the rows only go to the journal again.
     frames: dict[int, int]  # How much of each shard's journal that is.
-    next_hash: int = 0
+    reached: Any = None  # The hash or the order up to which it has come.
 
 
 class Table:
@@ -46,6 +49,10 @@ class Table:
     def __init__(self, store: Store, name: str, layout: Layout, shards: Shards) -> None:
         self.schema, self.keys = layout.schema, layout.keys
         self.whole = len(shards.owned) == shards.count
+        self._placement = Placement(layout, shards)
+        self.place, self.prefix = self._placement.place, self._placement.prefix
+        self._identity = (*layout.keys, *layout.within)
+        self._view_bytes = 16 * (bool(layout.within) + sum(map(_text_values, self.schema.values())))
         self.runs: tuple[pl.DataFrame, ...] = ()
         self._store, self._shards = store, shards
         self._prefixes = [prefix(shard, f"rows/{name}") for shard in range(shards.count)]
@@ -69,6 +76,32 @@ class Table:
     def put(self, rows: Batch) -> None:
         self._unjournaled.append(rows)
         self._push(rows)
+
+    def between(self, wanted: pl.DataFrame) -> Batch:
+        columns = [*self.schema, ORDER]
+        sources: list[spans.Source] = [partial(spans.of_run, run, columns) for run in self.runs]
+        if wanted.is_empty() or (self._all_resident and not sources):
+            return pl.DataFrame(schema={**self.schema, ORDER: pl.Binary, SLOT: pl.UInt32})
+        if not self._all_resident:
+            sources.append(self._stored_between)
+        return spans.read(sources, wanted.select(SLOT, HASH, START, END, pl.col(LIMIT).cast(pl.Int64)))
+
+    def earliest(self, limit: int) -> Batch:
+        shards = pl.DataFrame({HASH: map(self._shards.first_hash, self._journals)}, {HASH: pl.UInt32})
+        starts = self.prefix(shards, 0)
+        ends = starts + pl.Series([PAST])
+        return self.between(
+            shards.with_row_index(SLOT).with_columns(starts.alias(START), ends.alias(END), pl.lit(limit).alias(LIMIT))
+        )
+
+    def rows(self) -> Batch:
+        if self._all_resident and not self.runs:
+            return pl.DataFrame(schema=self.schema)
+        return pl.concat([pl.DataFrame(schema=self.schema), *self.scan(self.runs, self._store.snapshot(), KeyRange())])
+
+    @property
+    def row_bytes(self) -> int:
+        return self.size // max(1, self._height)
 
     def flush(self, writes: Writes, memory: int) -> None:
         """Add to `writes` all that was put, and work toward fitting in `memory` bytes."""
@@ -97,8 +130,7 @@ class Table:
     @property
     def size(self) -> int:
         """The bytes of memory in use. Polars leaves out the 16 that each text value's view takes."""
-        views = 16 * sum(dtype in (pl.String, pl.Binary) for dtype in self.schema.values())
-        return sum(int(run.estimated_size()) + views * run.height for run in self.runs)
+        return sum(int(run.estimated_size()) + self._view_bytes * run.height for run in self.runs)
 
     @property
     def _height(self) -> int:
@@ -144,7 +176,20 @@ class Table:
                 if len(part) == reach:
                     starts[shard] = part[-1][0] + b"\0"
             if values:
-                yield self._not_in(view, with_hash(unpack_rows(values, self.schema), self.keys)).drop(HASH)
+                yield self._not_in(view, self.place(unpack_rows(values, self.schema)))[self.schema.names()]
+
+    def _stored_between(self, wanted: pl.DataFrame) -> tuple[Batch, pl.Series]:
+        snapshot, entries, slots, nexts = self._store.snapshot(), list[tuple[bytes, bytes]](), list[int](), []
+        heads = [self._prefixes[shard] for shard in self._shards.of(wanted[HASH])]
+        for head, (slot, start, end, limit) in zip(heads, wanted[[SLOT, START, END, LIMIT]].iter_rows(), strict=True):
+            stored = ((key[len(head) :], value) for key, value in snapshot.scan(head, start))
+            part = list(takewhile(lambda entry: entry[0] < end, islice(stored, limit + 1)))  # noqa: B023
+            nexts.append(part.pop()[0] if len(part) > limit else None)
+            entries += part
+            slots += [slot] * len(part)
+        orders = pl.Series(ORDER, [order for order, _ in entries], pl.Binary)
+        rows = unpack_rows((value for _, value in entries), self.schema)
+        return rows.hstack([orders, pl.Series(SLOT, slots, pl.UInt32)]), pl.Series(nexts, dtype=pl.Binary)
 
     def _not_in(self, view: Sequence[pl.DataFrame], rows: pl.DataFrame) -> pl.DataFrame:
         absent = np.ones(rows.height, bool)
@@ -154,7 +199,7 @@ class Table:
 
     def _push(self, rows: Batch) -> None:
         if rows.height:
-            run = rows.select(*self.schema, HASH, pl.lit(self._commit, pl.UInt32).alias(_COMMIT))
+            run = rows.select(*self.schema, *self._placement.columns, pl.lit(self._commit, pl.UInt32).alias(_COMMIT))
             given = self._height + run.height
             self.runs = runs.push(runs.compact(run), self.runs, self.keys)
             self._replaced_rows += given - self._height
@@ -173,7 +218,7 @@ class Table:
         def push_waiting() -> None:
             rows = pl.concat(waiting)
             self._journal_rows += rows.height
-            self._push(with_hash(rows.unique(self.keys, keep="last") if self.keys else rows.tail(1), self.keys))
+            self._push(self.place(rows.unique(self._identity, keep="last") if self._identity else rows.tail(1)))
             waiting.clear()
 
         held = 0
@@ -194,22 +239,28 @@ class Table:
         return sum(int((run[_COMMIT] > self._written_through).sum()) for run in self.runs)
 
     def _write_behind(self, behind: _WriteBehind, limit: int, writes: Writes) -> None:
-        """Hashes are even within the shards that this worker owns, so about `limit` rows are so many hashes wide."""
-        width = HASHES * limit * len(self._journals) // (self._shards.count * max(1, self._unwritten_rows()))
-        start = self._shards.next_owned(behind.next_hash)
-        end = min(HASHES, start + max(1, width, HASHES // _MOST_SLICES))
-        if self.runs and start < end:
-            unwritten = [
-                runs.between(run, start, end).filter(pl.col(_COMMIT) > self._written_through) for run in self.runs
-            ]
-            merged = runs.merge(unwritten, self.keys)
+        """The next slice ends where the first run has given its share of `limit`."""
+        column, unwritten = self._placement.columns[-1], self._unwritten_rows()
+        share = max(limit, unwritten // _MOST_SLICES) / max(1, unwritten)
+        slices, ends = [], []
+        for run in self.runs:
+            places = np.flatnonzero(run[_COMMIT].to_numpy() > self._written_through)
+            count = int(len(places) * share) + 1
+            if behind.reached is not None:
+                reached = run[column].search_sorted(pl.Series([behind.reached], dtype=run[column].dtype), "right")
+                places = places[np.searchsorted(places, reached.item()) :]
+            if len(places) > count:
+                ends.append(run[column][int(places[count - 1])])
+            slices.append((run, places))
+        behind.reached = min(ends, default=None)
+        if slices:
+            merged = runs.merge([_up_to(run, places, column, behind.reached) for run, places in slices], self.keys)
             if behind.through is None:
                 self._journal(merged, writes)
             else:
                 for rows in merged.iter_slices(_PACKED_ROWS):
                     self._write_rows(rows, writes)
-        behind.next_hash = end
-        if end == HASHES:
+        if behind.reached is None:
             for shard, frames in behind.frames.items():
                 for _ in range(frames):
                     self._journals[shard].trim_oldest(writes)
@@ -230,7 +281,7 @@ class Table:
 
     def _store_keys(self, rows: pl.DataFrame) -> list[bytes]:
         prefixes = pl.Series(self._prefixes).gather(self._shards.of(rows[HASH]))
-        return (prefixes + encode_keys(rows, self.keys)).to_list()
+        return (prefixes + self._placement.stored_keys(rows)).to_list()
 
     def _forget_deleted(self) -> None:
         """A delete that the store has need not hide anything, unless an older run still has the row."""
@@ -247,3 +298,16 @@ class Table:
             kept = ((run, run.filter(pl.col(_COMMIT) > through)) for run in self.runs)
             self.runs = tuple(run if len(left) == len(run) else runs.compact(left) for run, left in kept if len(left))
             self._all_resident = False
+
+
+def _up_to(run: pl.DataFrame, places: runs.Indices, column: str, last: Any) -> pl.DataFrame:
+    if last is not None:
+        end = run[column].search_sorted(pl.Series([last], dtype=run[column].dtype), "right").item()
+        places = places[: np.searchsorted(places, end)]
+    return run.gather(places)
+
+
+def _text_values(dtype: Any) -> int:
+    if isinstance(dtype, pl.Struct):
+        return sum(_text_values(field.dtype) for field in dtype.fields)
+    return _text_values(dtype.inner) if isinstance(dtype, pl.List) else int(dtype in (pl.String, pl.Binary))

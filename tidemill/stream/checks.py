@@ -1,6 +1,7 @@
 """Refuses a wrong step where it is written, by trying it on no rows."""
 
 import difflib
+import inspect
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,9 +11,10 @@ import polars as pl
 
 from tidemill.batch import CARRIED, CODE_ERRORS, collect
 from tidemill.errors import PlanError
-from tidemill.operators.aggregators import Aggregate
+from tidemill.objects import OBJECTS, shown_type
 from tidemill.operators.contract import Fusable
 from tidemill.operators.expressions import require_row_wise
+from tidemill.operators.folds import Aggregate
 from tidemill.schema import UNTYPED
 from tidemill.stream.node import RESERVED, Node
 
@@ -36,7 +38,7 @@ def checking(step: str, node: Node) -> Iterator[None]:
             raise PlanError(f"{step}: two columns would be named {name!r}. Give one another name.") from None
         if isinstance(error, pl.exceptions.StructFieldNotFoundError):
             cause = f"the record has no field {cause!r}"
-        columns = ", ".join(f"{name}: {dtype}" for name, dtype in node.schema.items())
+        columns = ", ".join(f"{name}: {shown_type(dtype)}" for name, dtype in node.schema.items())
         raise PlanError(f"{step}: {cause}. The columns here are {columns}.") from None
 
 
@@ -56,6 +58,7 @@ def expressions(node: Node, given: Sequence[Any], named: Mapping[str, Any]) -> l
     rows = pl.LazyFrame(schema=node.schema)
     exprs: list[pl.Expr] = []
     for expr in [*map(_expression, flat), *(_expression(each).alias(name) for name, each in named.items())]:
+        _require_types(expr, node.schema)
         names = collect(rows.select(expr)).columns
         require_row_wise(expr, node.schema)
         exprs += map(pl.col, names) if expr.meta.is_column_selection() and expr.meta.has_multiple_outputs() else [expr]
@@ -76,7 +79,7 @@ def all_of(node: Node, given: Iterable[Any], equal: Mapping[str, Any]) -> pl.Exp
 
 
 def schema_after(operator: Fusable, node: Node) -> pl.Schema:
-    return storable(collect(operator.extend(node.empty().lazy())).drop(CARRIED).schema)
+    return collect(operator.extend(node.empty().lazy())).drop(CARRIED).schema
 
 
 def storable(schema: pl.Schema) -> pl.Schema:
@@ -93,6 +96,48 @@ def require_free(names: Iterable[str]) -> None:
     for name in names:
         if name in RESERVED or (name.startswith("^") and name.endswith("$")):
             raise PlanError(f"Tidemill or Polars has its own use for the column name {name!r}. Choose another.")
+
+
+def require_aggregate(name: str, aggregate: object, node: Node) -> None:
+    if not isinstance(aggregate, Aggregate):
+        raise PlanError(f"reduce: {name}= takes an aggregator such as tm.count() or tm.sum('x'), not {aggregate}.")
+    for expr in (aggregate.argument, *[aggregate.by] * isinstance(aggregate.by, pl.Expr)):
+        assert isinstance(expr, pl.Expr)
+        if pl.DataFrame(schema=node.schema).select(expr).width != 1:
+            raise PlanError(f"reduce: {name}=tm.{aggregate.name}(...) takes one column. Write one for each.")
+        for column in expr.meta.root_names():
+            require_type(column, node.schema)
+        expressions(node, [expr], {})
+
+
+def require_function(function: object, parameters: str, returns: bool = False) -> None:
+    if not callable(function):
+        raise PlanError(f"This step takes a function, as in lambda {parameters}: ..., not {function!r}.")
+    if returns and (inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)):
+        raise PlanError("A reducer or a combiner returns one value. Use return, not yield; None gives no row.")
+    try:
+        inspect.signature(function).bind(*parameters.split(", "))
+    except TypeError:
+        count = len(parameters.split(", "))
+        raise PlanError(
+            f"The function must take {'one argument' if count == 1 else f'{count} arguments'}: {parameters}."
+        ) from None
+    except ValueError:  # Some built-in functions tell no signature.
+        pass
+
+
+def _require_types(expr: pl.Expr, schema: pl.Schema) -> None:
+    if not expr.meta.undo_aliases().meta.is_column():
+        for name in expr.meta.root_names():
+            require_type(name, schema)
+
+
+def require_type(name: str, schema: pl.Schema) -> None:
+    if schema.get(name) == OBJECTS:
+        raise PlanError(
+            f"The column {name!r} holds any Python data, which only functions can work with. "
+            "Declare its type, as in map_reduce(..., key=str, value=int) or collate(fn, schema)."
+        )
 
 
 def _expression(value: Any) -> pl.Expr:

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from tidemill.batch import CODE_ERRORS, HASH, ORIGIN, Batch, collect, isolate, size_of
+from tidemill.batch import CARRIED, CODE_ERRORS, HASH, ORIGIN, Batch, collect, isolate, size_of
 from tidemill.errors import CodeError
-from tidemill.operators.contract import MAIN, Context, Fallible, Keyed
-from tidemill.operators.remember import RowFailed
+from tidemill.operators.contract import MAIN, Arrive, Context, Fallible, Keyed, RowFailed
 from tidemill.rows import detached
 from tidemill.schema import RECORD, UNTYPED
 from tidemill.state.keys import Shards, with_hash
 from tidemill.state.table import Table
+from tidemill.stream.arrivals import with_arrivals
 from tidemill.stream.combiner import Combiner
 from tidemill.stream.failures import NOTHING_KEPT, Failed, Rejection, account_for, code_error, describe
 from tidemill.stream.intake import Chunk
@@ -33,26 +33,37 @@ class Results:
     shuffled: list[tuple[Node, int, Batch]] = field(default_factory=list)  # Partials for other workers' shards.
     tally: Tally = field(default_factory=Tally)
     size: int = 0  # In bytes.
+    has_stepped: bool = False
 
 
 class Dataflow:
     def __init__(self, plan: Plan, tables: Mapping[Node, Mapping[str, Table]], shards: Shards, memory: int) -> None:
         self._plan, self._tables, self._shards = plan, tables, shards
-        self._combiners = {node: Combiner(operator, memory) for node, operator in plan.tables.items()}
+        self._whole, self._budget = len(shards.owned) == shards.count, memory // 32
+        self._combiners = {
+            node: Combiner(operator, no_partials(node), memory, operator.combines or self._whole)
+            for node, operator in plan.tables.items()
+        }
+        self._due = {node: operator.due(tables[node]) for node, operator in plan.tables.items()}
+        self._unstarted = {node for node, operator in plan.tables.items() if self._lacks_first_output(node, operator)}
         self.results = Results()
 
-    def seed(self) -> bool:
-        """Give each global aggregate its row, if this worker owns it and it has none. Tell whether any needed it."""
-        for node, operator in self._plan.tables.items():
-            if not operator.keys:
-                nothing = no_partials(node)
-                hashed = with_hash(nothing, ())
-                if (
-                    self._shards.split(hashed).keys() <= self._shards.owned
-                    and self._tables[node][MAIN].get(hashed).is_empty()
-                ):
-                    self.receive(node, nothing)
-        return any(combiner.size for combiner in self._combiners.values())
+    @property
+    def due(self) -> int | None:
+        """When a step is needed even without input. Zero while one has left work undone."""
+        return min((due for due in self._due.values() if due is not None), default=None)
+
+    @property
+    def must_start(self) -> bool:
+        return bool(self._unstarted)
+
+    def _lacks_first_output(self, node: Node, operator: Keyed) -> bool:
+        """A global aggregate has its row before any input, from the worker that owns it."""
+        if not operator.starts_with_output:
+            return False
+        everything = with_hash(pl.DataFrame(height=1), ())
+        is_owned = self._shards.split(everything).keys() <= self._shards.owned
+        return is_owned and self._tables[node][MAIN].get(everything).is_empty()
 
     def emit(self, node: Node, batch: Batch, chunk: Chunk | None) -> None:
         """Pass on what a node gave. Until the first shuffle, rows can be traced to the records of `chunk`."""
@@ -85,22 +96,36 @@ class Dataflow:
         """The bytes that wait for the commit."""
         return self.results.size + sum(combiner.size for combiner in self._combiners.values())
 
-    def advance(self, now: int) -> Results:
-        """Step each table in order, and hand over all that has come out."""
+    def advance(self, now: int, serial: int) -> Results:
+        """Step each table in order, and hand over all that has come out.
+
+        Of those with work undone only the last goes on, so that none is given more than it can pass on.
+        """
+        resumed = [node for node, due in self._due.items() if due == 0][-1:]
         for node, operator in self._plan.tables.items():
-            if self._combiners[node].size:
-                self.emit(node, self._step(node, operator, now), None)
+            is_due = node in resumed or node in self._unstarted or 0 < (self._due[node] or 0) <= now
+            if is_due or self._combiners[node].size:
+                is_settled = self._whole and self.due != 0
+                context = Context(self._tables[node], now, serial, self._budget, is_settled)
+                self.emit(node, self._step(node, operator, context, is_due), None)
+        self._unstarted.clear()
         results, self.results = self.results, Results()
         return results
 
-    def _step(self, node: Node, operator: Keyed, now: int) -> Batch:
+    def _step(self, node: Node, operator: Keyed, context: Context, is_due: bool) -> Batch:
         with self._timing(node), _blaming(node):
             own = self._shuffle(node, with_hash(self._combiners[node].drain(), operator.keys))
-            return operator.step(own, Context(self._tables[node], now)) if own.height else node.empty()
+            if not (own.height or is_due):
+                return own
+            if not self._combiners[node].merges and HASH not in (own := operator.merge(own)):
+                own = with_hash(own, operator.keys)
+            changes = operator.step(own, context)
+            self._due[node], self.results.has_stepped = operator.due(context.tables), True
+            return changes[[*node.schema, *CARRIED]] if changes.height else changes
 
     def _shuffle(self, node: Node, partials: Batch) -> Batch:
         """Rows for this worker's own shards stay in memory."""
-        if self._tables[node][MAIN].whole:
+        if self._whole:
             return partials
         own = [partials.clear()]
         for shard, part in self._shards.split(partials).items():
@@ -112,11 +137,14 @@ class Dataflow:
 
     def _run(self, chain: Chain, batch: Batch, chunk: Chunk | None) -> Batch:
         last = chain[-1]
-        fused = chain[:-1] if isinstance(last.operator, Fallible) else chain
+        fused = chain[:-1] if isinstance(last.operator, Arrive | Fallible) else chain
         rows = self._without_failures(fused, batch, chunk) if fused else batch
         resized = not any(map(resizes, chain))
         for node in chain[:-1]:
             self._count(node, rows if (resized := resized or resizes(node)) else batch)
+        if isinstance(last.operator, Arrive):
+            assert chunk and chunk.arrivals is not None
+            return with_arrivals(rows, chunk.arrivals)
         if not isinstance(last.operator, Fallible):
             return rows
         outputs, failures = last.operator.apply(rows)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tidemill.objects import shown_type
 from tidemill.stream.outputs import served_schema
 from tidemill.stream.plan import Plan, Query
 
@@ -16,7 +17,7 @@ def describe_plan(plan: Plan) -> dict[str, Any]:
             "detail": step.detail,
             "inputs": step.inputs,
             "output": "table" if step.nodes[-1].retracts else "stream",
-            "columns": {name: str(dtype) for name, dtype in step.columns.items()},
+            "columns": {name: shown_type(dtype) for name, dtype in step.columns.items()},
             "shuffles": sum(node in plan.tables for node in step.nodes),
             "grows_with": step.grows_with,
         }
@@ -30,7 +31,7 @@ def describe_query(query: Query) -> dict[str, Any]:
     return {
         "name": query.name,
         "kind": "table" if query.view else "stream",
-        "columns": {name: str(dtype) for name, dtype in served_schema(query).items()},
+        "columns": {name: shown_type(dtype) for name, dtype in served_schema(query).items()},
         "key": query.served_key,
         "order": [f"{name}.{'desc' if descending else 'asc'}" for name, descending in (query.order or {}).items()],
         "versions": query.versions is not None,

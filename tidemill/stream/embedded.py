@@ -39,6 +39,9 @@ class EmbeddedLog:
         self.incarnation = identity(store)
         self.topic_ids: dict[str, str] = {}
         self.arrived = asyncio.Event()
+        self._last_post = self._began = (
+            self._clock()
+        )  # All files of a run share one time, so the order of reading them does not show.
         self.caught_up = False
         self._readers = {name: _reader(each, options.once) for name, each in setup.inputs.items()}
         self.poll_seconds = POLL_SECONDS if any(reader.polled for reader in self._readers.values()) else None
@@ -54,16 +57,19 @@ class EmbeddedLog:
         yield self
 
     async def read(self, limit: int) -> Arrivals:
+        if not limit:
+            return Arrivals([], [])
         records = await asyncio.to_thread(
             lambda: [each for reader in self._readers.values() for each in reader.read(limit)]
         )
         self.caught_up = not any(reader.has_more for reader in self._readers.values())
-        return self._arrivals(records)
+        return self._arrivals(records, self._began)
 
     def accept(self, source: str, values: Sequence[Any]) -> Arrivals:
         reader = self._readers[source]
         assert isinstance(reader, Given)
-        return self._arrivals([reader.number(values)])
+        self._last_post = max(self._last_post + 1, self._clock())
+        return self._arrivals([reader.number(values)], self._last_post)
 
     async def commit(self, step: Step) -> None:
         """There is nothing to send."""
@@ -85,9 +91,9 @@ class EmbeddedLog:
         done, known = zip(*(reader.progress() for reader in self._readers.values()), strict=True)
         return sum(done), sum(known)
 
-    def _arrivals(self, records: list[Records]) -> Arrivals:
+    def _arrivals(self, records: list[Records], since: int) -> Arrivals:
         for each in records:
-            each.time = self._clock()
+            each.time, each.since = self._clock(), since
             if each.position is not None:
                 self.positions.advance(each.source, each.partition, each.position)
         return Arrivals([], records)

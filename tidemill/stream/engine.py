@@ -14,6 +14,7 @@ from tidemill.state.receipts import Receipts
 from tidemill.state.store import Store, Writes
 from tidemill.state.table import Table
 from tidemill.stream import shuffle
+from tidemill.stream.arrivals import ArrivalOrder
 from tidemill.stream.dataflow import Dataflow, Results
 from tidemill.stream.failures import rejections
 from tidemill.stream.histories import Histories
@@ -24,6 +25,7 @@ from tidemill.stream.options import Setup
 from tidemill.stream.outputs import sink_rows, table_rows
 from tidemill.stream.plan import REJECTED, REJECTED_SCHEMA, no_partials
 from tidemill.stream.positions import Positions
+from tidemill.stream.updates import Updates
 from tidemill.stream.vitals import Tally
 
 
@@ -38,7 +40,7 @@ class Engine:
         self.tables = {
             node: {
                 name: Table(store, f"{self._manifest.table_names[node]}/{name}".rstrip("/"), layout, shards)
-                for name, layout in operator.layouts(no_partials(node).schema).items()
+                for name, layout in operator.layouts(operator.merge(no_partials(node)).schema).items()
             }
             for node, operator in plan.tables.items()
         }
@@ -49,13 +51,22 @@ class Engine:
         notes = [store.notes(shard, "shard") for shard in shards.owned]
         self._serial = max((kept.get("serial", 0) for kept in notes), default=0) + 1
         self._proven = {source for kept in notes for source in kept.get("proven", ())}
+        self._times = Positions(store, shards, "times")
+        self._orders = {name: ArrivalOrder(name, self._times) for name in plan.ordered_sources}
         self.intakes = {
-            name: Intake(each, plan.in_use[each.node], name in self._proven, plan.feeds_only_python(each.node))
+            name: Updates(each)
+            if each.source.key
+            else Intake(each, plan.in_use[each.node], name in self._proven, plan.feeds_only_python(each.node))
             for name, each in setup.inputs.items()
         }
         self._dataflow = Dataflow(plan, self.tables, shards, options.memory)
         self._unfilled_sinks = {name for name in self._manifest.new_sinks if plan.queries[name].view}
-        self.has_work = self._dataflow.seed() or bool(self._unfilled_sinks)
+        self.has_work = self._dataflow.must_start or bool(self._unfilled_sinks)
+
+    @property
+    def due(self) -> int | None:
+        """When it needs a step even without input. Zero while it has work undone, and wants none."""
+        return self._dataflow.due
 
     @property
     def is_full(self) -> bool:
@@ -82,6 +93,8 @@ class Engine:
             records, size = records + chunk.starts[-1], size + chunk.size
             self._dataflow.reject(list(rejections(chunk)))
             if batch is not None:
+                if source in self._orders:
+                    chunk.arrivals = self._orders[source].of(chunk.parts)
                 intake.warn_of_absent_fields(batch, chunk)
                 self._dataflow.emit(intake.input.node, batch, chunk)
         return records, size + self._dataflow.size
@@ -89,10 +102,10 @@ class Engine:
     def finish_step(self, positions: Positions) -> tuple[Step | None, Tally]:
         """No step if nothing has changed, so that an idle job writes nothing."""
         step, now = Step(), self._options.clock()
-        results = self._dataflow.advance(now)
+        results = self._dataflow.advance(now, self._serial)
         tally = results.tally
         tally.rejected.update(each.source for each in results.rejections)
-        if not (tally.read.total() or tally.rejected or positions.moved or self.has_work):
+        if not (tally.read.total() or tally.rejected or positions.moved or self.has_work or results.has_stepped):
             return None, tally
         self._send_on(results, step)
         self._flush_tables(step.writes)
@@ -101,6 +114,7 @@ class Engine:
         if tally.read.total() or step.writes.shards or self.has_work:  # Until then, the job may still change freely.
             self._manifest.write(step.writes)
         positions.write(step.writes)
+        self._times.write(step.writes)
         self._note_shards(step.writes)
         self.has_work = False
         return step, tally

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from tidemill.errors import SetupError
+from tidemill.objects import inferred
 from tidemill.rows import detached
 from tidemill.stream.awaiting import patiently, while_running
 from tidemill.stream.directory import open_store
@@ -55,4 +56,7 @@ async def _run(plan: Plan, options: Options, interrupted: Future[None]) -> dict[
 async def _results(worker: Worker) -> dict[str, pl.DataFrame]:
     await patiently(lambda: worker.catch_up(inboxes=False))
     queries = worker.plan.queries.items()
-    return {name: (await worker.readers.read(Selection(query))).rows[list(query.columns)] for name, query in queries}
+    return {
+        name: inferred((await worker.readers.read(Selection(query))).rows[list(query.columns)])
+        for name, query in queries
+    }

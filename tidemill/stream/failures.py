@@ -13,7 +13,7 @@ from tidemill.connectors.formats.json import to_json
 from tidemill.errors import CodeError
 from tidemill.stream.checks import first_line
 from tidemill.stream.intake import Chunk, Record
-from tidemill.stream.node import Node
+from tidemill.stream.node import Node, Source, upstream
 
 _NOT_THE_JOB = (
     __file__.removesuffix("stream/failures.py"),
@@ -56,14 +56,14 @@ def account_for(failures: Sequence[Failed], batch: Batch, chunk: Chunk | None) -
     for failed, origin in zip(failures, origins, strict=True):
         row, cause, node = failed
         record = None if origin is None else next(records)
-        if chunk is None:
-            raise code_error(failed, batch, record)
-        if not (isinstance(cause, str) or chunk.input.source.rejects_code_errors):
+        if not (isinstance(cause, str) or (chunk and chunk.input.source.rejects_code_errors)):
             way_out = ", or set on_code_error='reject' on the stream to send such records to _rejected"
-            raise code_error(failed, batch, record, way_out)
+            raise code_error(failed, batch, record, way_out if chunk else "")
         reason = describe(cause, node)
         if record is None:
-            yield Rejection(chunk.input.source.name, None, None, reason, _as_json(batch, row).encode())
+            source = chunk.input.source if chunk else upstream([node])[0].operator
+            assert isinstance(source, Source)
+            yield Rejection(source.name, None, None, reason, _as_json(batch, row).encode())
         elif (origin, reason) not in seen:
             seen.add((origin, reason))
             yield _of_record(record, reason)
@@ -72,6 +72,7 @@ def account_for(failures: Sequence[Failed], batch: Batch, chunk: Chunk | None) -
 def code_error(failed: Failed, batch: Batch, record: Record | None, way_out: str = "") -> CodeError:
     row = f"the row {_as_json(batch, failed.row):.300}"
     culprit = f"the record at {record.place}: {record.raw!r:.300}" if record else row
+    culprit = culprit if batch.width else "the whole table"
     return CodeError(f"{describe(failed.cause, failed.node)}\nIt failed on {culprit}\n{NOTHING_KEPT}{way_out}.")
 
 
@@ -97,4 +98,4 @@ def _of_record(record: Record, reason: str) -> Rejection:
 
 def _as_json(batch: Batch, row: int) -> str:
     columns = [name for name, dtype in batch.schema.items() if name not in CARRIED and dtype != pl.Object]
-    return str(to_json(batch.slice(row, 1), columns).item())
+    return "".join(to_json(batch.slice(row, 1), columns))

@@ -2,14 +2,19 @@
 
 import base64
 import csv
+import json
 import operator
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import polars as pl
 
+from tidemill.batch import CODE_ERRORS
 from tidemill.connectors.formats.cells import parse_cells
+from tidemill.objects import EXACTLY, OBJECTS, from_python
+from tidemill.packing import unpack
 
 _COMPARISONS: dict[str, Callable[[pl.Expr, pl.Expr], pl.Expr]] = {
     "eq": operator.eq,
@@ -37,11 +42,19 @@ def parse_filter(name: str, dtype: pl.DataType, text: str) -> Filter:
     negated = text.startswith("not.")
     test, _, operand = text.removeprefix("not.").partition(".")
     column = pl.col(name).cast(pl.String) if dtype in _TEXT else pl.col(name)
-    if test == "is" and operand in _TRUTHS and (operand == "null" or dtype == pl.Boolean):
+    if dtype == OBJECTS and test != "is":
+        test, values = "in", _objects(test, operand)
+        condition = pl.any_horizontal(
+            False, *(column.eq_missing(pl.lit(values[[n]]).first()) for n in range(len(values)))
+        )
+    elif dtype == OBJECTS and operand == "null":
+        test, values = "in", from_python(name, [None])
+        condition = column.eq_missing(pl.lit(values).first())
+    elif test == "is" and operand in _TRUTHS and (operand == "null" or dtype == pl.Boolean):
         test, values = "in", pl.Series([_TRUTHS[operand]], dtype=pl.String if dtype in _TEXT else dtype)
         condition = column.is_null() if operand == "null" else column.eq_missing(_TRUTHS[operand])
     elif test == "in" and operand.startswith("(") and operand.endswith(")"):
-        values = _values(dtype, next(csv.reader([operand[1:-1]], escapechar="\\")))
+        values = _values(dtype, _listed(operand))
         condition = column.is_in(values.implode())
     elif test in _PATTERNS and dtype in _TEXT:
         values = _values(dtype, [operand])
@@ -56,6 +69,28 @@ def parse_filter(name: str, dtype: pl.DataType, text: str) -> Filter:
             "a filter is eq., neq., gt., gte., lt. or lte. and a value, in.(a,b), is.null, or for text, like.a*"
         )
     return Filter(name, "not" if negated else test, values.alias(name), ~condition if negated else condition)
+
+
+def _objects(test: str, operand: str) -> pl.Series:
+    """Untyped values are matched as text and as JSON, so `eq.1` finds 1 and "1". A client names one by its bytes."""
+    if test not in ("eq", "in"):
+        raise ValueError(
+            "a column without a type takes only eq. and in.; declare its type, as in map_reduce(value=int)"
+        )
+    values: list[Any] = []
+    for text in [operand] if test == "eq" else _listed(operand):
+        values.append(text)
+        with suppress(*CODE_ERRORS):
+            if text.startswith(EXACTLY):
+                values[-1] = unpack(bytes.fromhex(text.removeprefix(EXACTLY)))
+                continue
+            values.append(parsed := json.loads(text))
+            values += [tuple(parsed)] if isinstance(parsed, list) else []
+    return from_python("value", values, as_keys=True).unique()
+
+
+def _listed(operand: str) -> list[str]:
+    return next(csv.reader([operand[1:-1]], escapechar="\\"))
 
 
 def _values(dtype: Any, texts: list[str]) -> pl.Series:

@@ -42,6 +42,7 @@ class Chunk:
         self.size = 0  # About what they take in bytes, undecoded.
         self.undecoded: dict[int, str] = {}
         self.raws: dict[int, Any] = {}
+        self.arrivals: pl.Series | None = None  # Of each record, if a step of the job needs them.
 
     def locate(self, origins: Iterable[int]) -> Iterator[Record]:
         offsets: dict[int, Sequence[int]] = {}
@@ -93,15 +94,19 @@ class Intake:
         self._had_failures = bool(chunk.undecoded)
         if not self.proven:
             self._judge(chunk)
-        if len(chunk.undecoded) == height:
+        if not height:
             return None, chunk
         rows = pl.concat(frames, rechunk=True).hstack([self._metadata_column(name, parts) for name in self._metadata])
-        batch = inserts(rows, self._unused)
-        if chunk.undecoded:
-            fits = np.ones(height, bool)
-            fits[list(chunk.undecoded)] = False
-            batch = batch.filter(pl.Series(fits))
-        return batch, chunk
+        batch = self._accept(inserts(rows, self._unused), chunk)
+        return batch if batch.height else None, chunk
+
+    def _accept(self, batch: Batch, chunk: Chunk) -> Batch:
+        """The rows that go on, of one for each record."""
+        if not chunk.undecoded:
+            return batch
+        fits = np.ones(batch.height, bool)
+        fits[list(chunk.undecoded)] = False
+        return batch.filter(pl.Series(fits))
 
     @property
     def in_doubt(self) -> bool:

@@ -63,7 +63,10 @@ class Term(Protocol):
         """How soon to read again, if input can come without `arrived` being set."""
 
     async def read(self, limit: int) -> Arrivals:
-        """What has come, up to about `limit` records of each source. It belongs to the next commit."""
+        """What has come, up to about `limit` records of each source. It belongs to the next commit.
+
+        With a limit of zero, it gives only what a recovery must take before anything else.
+        """
 
     def accept(self, source: str, values: Sequence[Any]) -> Arrivals:
         """Add records to a source with the next commit. Return those of them that this commit must also apply."""

@@ -7,13 +7,14 @@ from typing import Any
 
 import polars as pl
 
-from tidemill.batch import CARRIED, HASH, ORIGIN, SLOT, WEIGHT
+from tidemill.batch import ARRIVAL, CARRIED, DELETED, HASH, ORDER, ORIGIN, PLACE, SLOT, WEIGHT
 from tidemill.operators.contract import Operator, Show
 from tidemill.schema import RECORD
 
 RESERVED = frozenset(
-    {*CARRIED, HASH, SLOT, RECORD, "", "*", "_commit", "_copy", "_gave", "_had", "_keep", "_rows", "_sort"}
-    | {"_event", "_versions"}
+    {*CARRIED, ARRIVAL, DELETED, HASH, ORDER, PLACE, RECORD, SLOT, "", "*"}
+    | {"_ahead", "_before", "_commit", "_copy", "_due", "_end", "_event", "_gave", "_had", "_keep", "_limit", "_owed"}
+    | {"_rows", "_serial", "_side", "_sort", "_start", "_state", "_tie", "_versions"}
 )
 
 
@@ -23,6 +24,7 @@ class Source(Operator):
     format: Any
     location: str | None
     rejects_code_errors: bool
+    key: tuple[str, ...] | None = None  # Of a table.
 
     def describe(self, show: Show) -> str:
         return f"read {self.name}"
@@ -58,6 +60,9 @@ class Node:
     schema: pl.Schema  # Without the weight and the origin.
     key: tuple[str, ...] | None = None
     retracts: bool = False  # False on an insert-only edge.
+    order: Mapping[str, bool] = field(default_factory=dict)  # What its rows are served by, and whether descending.
+    with_arrival: "Node | None" = None  # Of a table source: the same rows, each with the arrival of its record.
+    shown: "Node | None" = None  # What a query on it serves, if not the node itself.
     call: Call = field(default_factory=_call)
 
     def empty(self) -> pl.DataFrame:

@@ -8,9 +8,10 @@ from typing import Any
 
 import polars as pl
 
+from tidemill.batch import DELETED
 from tidemill.clock import Clock, now
 from tidemill.connectors.files import matching_files
-from tidemill.connectors.formats import Format, Json, Text, format_of
+from tidemill.connectors.formats import Debezium, Format, Json, Text, format_of
 from tidemill.connectors.formats.values import Values
 from tidemill.connectors.records import METADATA
 from tidemill.errors import SetupError, named
@@ -67,7 +68,7 @@ class Input:
     @property
     def fields(self) -> pl.Schema:
         """The declared columns that come from the records themselves."""
-        return pl.Schema({name: dtype for name, dtype in self.node.schema.items() if name not in METADATA})
+        return pl.Schema({name: dtype for name, dtype in self.node.schema.items() if name not in (*METADATA, DELETED)})
 
     @property
     def field_names(self) -> list[str]:
@@ -145,7 +146,7 @@ def _topic(location: str, otherwise: str) -> str:
 
 def _format(source: Source, node: Node, location: Any) -> Format:
     if location is not None and not isinstance(location, str):
-        return Values()
+        return source.format if isinstance(source.format, Debezium) else Values()
     guessed = format_of(location or "")
     if guessed is None and location:
         kinds = set(map(format_of, matching_files(location))) - {None}

@@ -9,9 +9,9 @@ import polars as pl
 
 from tidemill.batch import ID, Batch, collect
 from tidemill.errors import PlanError
-from tidemill.operators.contract import Fusable, Keyed, Served
+from tidemill.operators.contract import Arrive, Fusable, Keyed, Served
 from tidemill.operators.hold import COPY, HoldByKey, HoldCopies
-from tidemill.operators.python import MapRows
+from tidemill.operators.python import RowMapper
 from tidemill.operators.reduce import Reduce
 from tidemill.operators.versions import Versions
 from tidemill.stream.node import Node, Source, columns_in_use, upstream
@@ -35,12 +35,8 @@ class Query:
     sink: str | None
     history: float | None  # In milliseconds, if the job states it.
 
+    order: Mapping[str, bool] | None  # What its rows are served by, and whether descending, if not by their key.
     versions: "Query | None" = None  # Serves each key's past rows.
-
-    @property
-    def order(self) -> Mapping[str, bool] | None:
-        """The columns that its rows are served by, and whether descending, if not by its key."""
-        return None
 
     @property
     def only_grows(self) -> bool:
@@ -75,20 +71,33 @@ def plan_query(
     versions: int | None = None,
 ) -> Query:
     """A table is served from the operator that made it where it can be, so serving writes nothing more."""
-    columns, key = tuple(node.schema), node.key if key is None else tuple(key)
+    columns, order = tuple(node.schema), node.order or None
+    node, key = (node.shown or node, node.key) if key is None else (node, tuple(key))
     if ID in columns and key is None:
         raise PlanError(f"Rows without a key are given an {ID!r} of their own. Add key={ID!r}, or rename that column.")
-    if key is not None and (key != node.key or not isinstance(_view(node)[0].operator, Served)):
+    if key is not None and (key != node.key or not _is_served(node)):
         node = Node(HoldByKey(key, columns, node.retracts, name), (node,), node.schema, key, True)
     elif node.retracts and key is None:
-        node = Node(HoldCopies(columns), (node,), pl.Schema({**node.schema, COPY: pl.Int64()}), (*columns, COPY), True)
-    query = Query(name, node, columns, key, _view(node) if node.retracts else (), sink, history)
+        node = Node(
+            HoldCopies(tuple(node.schema)),
+            (node,),
+            schema := pl.Schema({**node.schema, COPY: pl.Int64()}),
+            tuple(schema),
+            True,
+        )
+    query = Query(name, node, columns, key, _view(node) if node.retracts else (), sink, history, order)
     if versions is None:
         return query
     if key is None:
         raise PlanError(f"versions= keeps the past rows of each key, and {name!r} has no key. Give it a key=.")
     keeper = Versions(key, node.schema, versions)
     return replace(query, versions=plan_query(name, Node(keeper, (node,), keeper.schema, key, True)))
+
+
+def _is_served(node: Node) -> bool:
+    """Whether a table has its rows, under its key."""
+    view = _view(node)
+    return isinstance(view[0].operator, Served) and len(node.key or ()) == len(view[0].operator.keys)
 
 
 def _view(node: Node) -> Chain:
@@ -110,6 +119,8 @@ class Plan:
         self.tables = {node: node.operator for node in nodes if isinstance(node.operator, Keyed)}
         self.steps = steps_of(nodes)
         self.job_steps = list({step.number: step for step in self.steps.values()}.values())
+        arrivals = [node for node in nodes if isinstance(node.operator, Arrive)]
+        self.ordered_sources = {name for name, node in self.sources.items() if node in upstream(arrivals)}
         self.in_use = columns_in_use(ends)
 
         self.queries_on: dict[Node, list[Query]] = defaultdict(list)
@@ -128,7 +139,7 @@ class Plan:
         return Plan(self.name, {name: replace(query, sink=None) for name, query in self.own_queries.items()})
 
     def feeds_only_python(self, node: Node) -> bool:
-        return node not in self.queries_on and all(isinstance(each.operator, MapRows) for each in self._readers[node])
+        return node not in self.queries_on and all(isinstance(each.operator, RowMapper) for each in self._readers[node])
 
     def _chain_from(self, node: Node) -> Chain:
         """Steps fuse for as long as only the next one needs their output.
@@ -145,9 +156,9 @@ class Plan:
 
 
 def no_partials(node: Node) -> Batch:
-    """What a keyed node makes of no rows. Only a global aggregate makes a row of them."""
+    """What a keyed node makes of no rows."""
     assert isinstance(node.operator, Keyed)
-    return collect(node.operator.merge(node.operator.lift(node.inputs[0].empty().lazy())))
+    return collect(node.operator.lift(node.inputs[0].empty().lazy()))
 
 
 def resizes(node: Node) -> bool:

@@ -16,13 +16,13 @@ def shard_of(source: str, partition: int, shards: int) -> int:
 
 
 class Positions:
-    def __init__(self, store: Store, shards: Shards) -> None:
-        self._store, self._shards = store, shards
+    def __init__(self, store: Store, shards: Shards, space: str = "positions") -> None:
+        self._store, self._shards, self._space = store, shards, space
         self._unwritten: dict[tuple[str, int], Mapping[str, Any]] = {}
         self.moved = False
 
     def stored(self, source: str) -> dict[int, dict[str, Any]]:
-        notes = (self._store.notes(shard, f"positions/{source}") for shard in self._shards.owned)
+        notes = (self._store.notes(shard, f"{self._space}/{source}") for shard in self._shards.owned)
         return {int(partition): position for each in notes for partition, position in each.items()}
 
     def advance(self, source: str, partition: int, position: Mapping[str, Any], can_wait: bool = False) -> None:
@@ -33,6 +33,6 @@ class Positions:
     def write(self, writes: Writes) -> None:
         for (source, partition), position in self._unwritten.items():
             shard = shard_of(source, partition, self._shards.count)
-            writes.note(shard, f"positions/{source}", str(partition), position or None)
+            writes.note(shard, f"{self._space}/{source}", str(partition), position or None)
         self._unwritten.clear()
         self.moved = False

@@ -5,13 +5,16 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from tidemill.batch import DELETED
 from tidemill.connectors.cursor import Cursor
-from tidemill.connectors.formats import Csv, Format, Text
+from tidemill.connectors.formats import Csv, Debezium, Format, Text
+from tidemill.connectors.formats.debezium import OP
 from tidemill.connectors.records import Records
 from tidemill.errors import DataError
 from tidemill.schema import RECORD
 from tidemill.stream.intake import Intake
 from tidemill.stream.options import Input
+from tidemill.stream.updates import Updates
 
 LISTED_BAD_RECORDS = 100
 
@@ -19,7 +22,9 @@ LISTED_BAD_RECORDS = 100
 def format_sent(source: Format, claimed: Format | None) -> Format:
     """Any file is text, and a file that is called text may be anything."""
     return (
-        source if claimed is None or isinstance(source, Text) or isinstance(claimed, Text | type(source)) else claimed
+        source
+        if claimed is None or isinstance(source, Text) or isinstance(claimed, Text) or isinstance(source, type(claimed))
+        else claimed
     )
 
 
@@ -40,6 +45,8 @@ class Posts:
         self._converts = self._sent.format != self._target or isinstance(self._target, Csv)
         self._cursor = Cursor(name, self._sent.format, input.field_names, lines=lines_before)
         self._intake = Intake(self._sent, set(input.fields) & (set(input.fields) if self._converts else in_use), False)
+        if input.source.key:
+            self._intake = Updates(self._sent, "Correct or remove that record, and send again")
         self.bad: list[BadRecord] = []  # The first of those that the job will reject,
         self.bad_count = 0  # and how many there are.
 
@@ -60,4 +67,8 @@ class Posts:
         if batch is None or not self._converts:
             return list(records.items)
         rows = pl.DataFrame(batch[RECORD].to_list()) if RECORD in batch else batch[self._sent.field_names]
+        if DELETED in batch and batch[DELETED].any():
+            if isinstance(self._target, Csv | Debezium):
+                raise DataError(f"A delete cannot be converted to {self._target.name}. Send it in the source's format.")
+            rows = rows.with_columns(batch[DELETED].replace_strict({True: "delete", False: None}).alias(OP))
         return self._target.encode(rows)

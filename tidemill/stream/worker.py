@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import sys
 import time
 from collections.abc import Awaitable, Callable
@@ -12,7 +13,7 @@ from threading import get_ident
 from typing import Any, TypeVar
 
 from tidemill.errors import SetupError, Unavailable
-from tidemill.operators.python import await_all
+from tidemill.operators.calling import await_all
 from tidemill.state.receipts import receipt_shard
 from tidemill.state.store import Store
 from tidemill.stream import vitals
@@ -56,8 +57,9 @@ class Worker:
         awaiter = partial(await_on, users_loop or self._loop)
         self._thread = ThreadPoolExecutor(1, "tidemill-step", await_all.set, (awaiter,))
         self._thread_id = self._thread.submit(get_ident).result()
-        self._waiting: dict[asyncio.Future[None], Mark] = {}
+        self._waiting: dict[asyncio.Future[None], tuple[Mark, int]] = {}
         self._posts = PostQueue()
+        self.due: int | None = None  # When the next timer is.
         self._awaited = asyncio.Event()  # Someone waits for a commit, which cuts the pause between two short.
         self._stopping = self._stepping = False
         self._task: asyncio.Task[None] | None = None
@@ -115,7 +117,7 @@ class Worker:
         if self.readers.term is not term:
             raise Unavailable("The worker has recovered meanwhile")
         future = self._loop.create_future()
-        self._waiting[future] = passed
+        self._waiting[future] = passed, self.setup.options.clock()
         try:
             await self._after_a_step(future)
         finally:
@@ -169,8 +171,9 @@ class Worker:
                 logger.info("Owns %d of %d shards, as one of %d workers.", owned, count, len(term.peers) + 1)
             while not self._stopping:
                 await self._step(term, engine)
-                if term.caught_up and not (self._stopping or self._posts):
-                    await _wait(self.log.arrived, term.poll_seconds or _IDLE_SECONDS)
+                until_due = math.inf if self.due is None else (self.due - self.setup.options.clock()) / 1000
+                if term.caught_up and until_due > 0 and not (self._stopping or self._posts):
+                    await _wait(self.log.arrived, min(until_due, term.poll_seconds or _IDLE_SECONDS))
                     await _wait(self._awaited, self._step_began + SHORTEST_STEP - time.monotonic())
         finally:
             self.readers.withdraw("The worker is recovering")
@@ -182,7 +185,8 @@ class Worker:
         self.vitals.progress()
         self._awaited.clear()
         under_backlog = await self._read(term, engine)
-        self._posts.take()
+        if engine.due != 0:
+            self._posts.take()
         now = self.setup.options.clock()
         receipts = await self._compute(self._posts.apply, term, engine, now) if self._posts.taken else []
         for name, intake in engine.intakes.items():
@@ -194,8 +198,9 @@ class Worker:
             self.vitals.totals.add(tally)
         self._stepping = False
         self._posts.answer(receipts)
-        for future, passed in self._waiting.items():
-            if not future.done() and passed():
+        self.due = engine.due
+        for future, (passed, asked) in self._waiting.items():
+            if not future.done() and passed() and (self.due is None or self.due > asked):
                 future.set_result(None)
         if under_backlog:
             self._pace.after_step_under_backlog(time.monotonic() - self._step_began)
@@ -204,14 +209,14 @@ class Worker:
         """Take input until caught up or full, or else return True when the time is up."""
         while True:
             self.log.arrived.clear()
-            arrivals = await term.read(self._pace.records)
+            arrivals = await term.read(0 if engine.due == 0 else self._pace.records)
             if arrived := bool(arrivals.envelopes or arrivals.records):
                 began = time.monotonic()
                 records, size = await self._compute(engine.take, arrivals)
                 if records:
                     self._pace.after_read(records, time.monotonic() - began, size)
             left = self._step_began + self._pace.reading_seconds - time.monotonic()
-            if term.caught_up or engine.is_full or self._stopping or left <= 0:
+            if term.caught_up or engine.is_full or engine.due == 0 or self._stopping or left <= 0:
                 return left <= 0
             if not arrived:
                 await _wait(self.log.arrived, min(left, term.poll_seconds or left))

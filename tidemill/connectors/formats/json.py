@@ -9,6 +9,7 @@ import polars as pl
 
 from tidemill.connectors.formats.base import Format, utf8_failures
 from tidemill.connectors.records import Block
+from tidemill.objects import as_json, holds_objects, simplest
 from tidemill.rows import DECODE_ERRORS, Decoded, RowType
 from tidemill.schema import has_leaf
 
@@ -49,9 +50,20 @@ def to_json(rows: pl.DataFrame, columns: Sequence[str]) -> pl.Series:
     """Each row as the text of an object."""
     if not columns:
         return pl.repeat("{}", rows.height, eager=True)
+    if any(holds_objects(rows[name].dtype) for name in columns):
+        rows = rows.with_columns(simplest(rows[name]) for name in columns)
     schema = rows.schema
+    if any(holds_objects(schema[name]) for name in columns):
+        members = (pl.lit(_member(rows[name])) for name in columns)
+        return pl.select(pl.concat_str(pl.lit("{"), pl.concat_str(members, separator=","), pl.lit("}"))).to_series()
     fields = [_writable(pl.nth(rows.get_column_index(name)), schema[name]).alias(name) for name in columns]
     return rows.select(pl.struct(fields).struct.json_encode()).to_series()
+
+
+def _member(column: pl.Series) -> pl.Series:
+    if holds_objects(column.dtype):
+        return f"{msgspec.json.encode(column.name).decode()}:" + as_json(column)
+    return to_json(column.to_frame(), [column.name]).str.strip_prefix("{").str.strip_suffix("}")
 
 
 def _needs_help(dtype: pl.DataType) -> bool:

@@ -8,8 +8,10 @@ from itertools import chain, groupby
 from typing import Any
 
 import msgspec
+import numpy as np
 from aiokafka.record.default_records import DefaultRecordBatch
 from crc32c import crc32c
+from numpy.typing import NDArray
 
 from tidemill.batch import SLICE
 from tidemill.connectors.kafka.blocks import SIDE_BY_SIDE, blocks_of
@@ -156,6 +158,9 @@ class KafkaRecords(Records):
         if name == "_headers":
             return [[{"key": key, "value": value} for key, value in each.headers] for each in self.fetched.records()]
         return [getattr(record, name.removeprefix("_")) for record in self.fetched.records()]
+
+    def times(self) -> NDArray[np.int64]:
+        return np.array(self.metadata("_timestamp"), np.int64)
 
     def place(self, offset: int) -> str:
         return f"topic {self.name!r}, partition {self.partition}, offset {offset}"

@@ -1,0 +1,129 @@
+"""Plain Python data as msgpack, so that it comes back as it went in, or is refused. Nothing is pickled.
+
+An instance of a dataclass, a named tuple or an enum is stored as its class's name and its fields. Reading never
+imports or calls anything: where no loaded class has that name, it gives the plain fields.
+"""
+
+import dataclasses
+import enum
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterator
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import msgpack
+
+MAX_DEPTH = 64
+
+_INSTANCE = 0
+_classes: dict[str, type | None] = {}
+
+
+def _zoned(parts: list[Any]) -> datetime:
+    moment = datetime.fromisoformat(parts[0]).replace(fold=parts[1])
+    return moment.replace(tzinfo=ZoneInfo(parts[2])) if parts[2] else moment
+
+
+# Each type's code in the stored format, how it becomes simpler data, and the way back.
+_KINDS: dict[type, tuple[int, Callable[[Any], Any], Callable[[Any], Any]]] = {
+    tuple: (1, list, tuple),
+    set: (2, lambda items: sorted(items, key=pack), set),
+    frozenset: (3, lambda items: sorted(items, key=pack), frozenset),
+    int: (4, hex, lambda text: int(text, 16)),  # Only one beyond 64 bits comes here.
+    Decimal: (5, str, Decimal),
+    datetime: (6, lambda at: [at.isoformat(), at.fold, getattr(at.tzinfo, "key", None)], _zoned),
+    date: (7, date.isoformat, date.fromisoformat),
+    time: (8, time.isoformat, time.fromisoformat),
+    timedelta: (9, lambda span: [span.days, span.seconds, span.microseconds], lambda parts: timedelta(*parts)),
+    UUID: (10, str, UUID),
+    Counter: (11, dict, Counter),
+    OrderedDict: (12, dict, OrderedDict),
+    complex: (13, lambda number: [number.real, number.imag], lambda parts: complex(*parts)),
+    Fraction: (14, lambda number: list(number.as_integer_ratio()), lambda parts: Fraction(*parts)),
+}
+_READERS = {code: read for code, _, read in _KINDS.values()}
+
+
+def pack(value: Any, as_key: bool = False, depth: int = 0) -> bytes:
+    """Equal keys have equal bytes, whatever the order of their dicts. Raises TypeError or ValueError."""
+    if depth > MAX_DEPTH:
+        raise ValueError(f"a value nests more than {MAX_DEPTH} deep, or contains itself")
+
+    def extension(item: Any) -> Any:
+        code, simpler = _simplified(item)
+        return msgpack.ExtType(code, pack(simpler, as_key, depth + 1))
+
+    return msgpack.packb(_sorted(value) if as_key else value, strict_types=True, default=extension)  # type: ignore[no-any-return]
+
+
+def unpack(packed: bytes) -> Any:
+    return msgpack.unpackb(packed, ext_hook=_extension, strict_map_key=False)
+
+
+def _simplified(value: Any) -> tuple[int, Any]:
+    kind = type(value)
+    if kind in _KINDS:
+        code, simplify, _ = _KINDS[kind]
+        return code, simplify(value)
+    if dataclasses.is_dataclass(kind):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
+    elif isinstance(value, enum.Enum):
+        fields = {"value": value.value}
+    elif isinstance(value, tuple) and hasattr(kind, "_fields"):
+        fields = dict(zip(kind._fields, value, strict=True))
+    else:
+        raise TypeError(
+            f"a {kind.__name__} cannot be stored. Use numbers, text, bytes, dates, tuples, lists, sets, dicts or "
+            "dataclasses"
+        )
+    _classes[name := _name_of(kind)] = kind
+    return _INSTANCE, [name, list(fields), list(fields.values())]
+
+
+def _extension(code: int, data: bytes) -> Any:
+    if code != _INSTANCE:
+        return _READERS[code](unpack(data))
+    name, names, values = unpack(data)
+    if name not in _classes:
+        _classes[name] = {_name_of(kind): kind for kind in _loaded_classes(object, set())}.get(name)
+    kind: Any = _classes[name]
+    if dataclasses.is_dataclass(kind):
+        instance: Any = object.__new__(kind)  # type: ignore[arg-type]
+        for field, value in zip(names, values, strict=True):
+            object.__setattr__(instance, field, value)
+        return instance
+    if kind and issubclass(kind, enum.Enum):
+        return kind(*values)
+    return tuple.__new__(kind, values) if kind and issubclass(kind, tuple) else _Fields(zip(names, values, strict=True))
+
+
+class _Fields(dict[str, Any]):
+    """Stands for an instance whose class is not loaded, also as a dict's key."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self))
+
+
+def _name_of(kind: type) -> str:
+    """The job's own file has one module name under the command, and another as a script."""
+    return f"{'__main__' if kind.__module__ == '__tidemill_job__' else kind.__module__}:{kind.__qualname__}"
+
+
+def _loaded_classes(base: type, seen: set[type]) -> Iterator[type]:
+    subclasses: list[type] = type.__subclasses__(base)
+    for kind in subclasses:
+        if kind not in seen:
+            seen.add(kind)
+            if dataclasses.is_dataclass(kind) or issubclass(kind, enum.Enum | tuple):
+                yield kind
+            yield from _loaded_classes(kind, seen)
+
+
+def _sorted(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _sorted(value[key]) for key in sorted(value, key=pack)}
+    return list(map(_sorted, value)) if type(value) is list else value
