@@ -257,7 +257,7 @@ class RandomJob:
                 row[name] = copy // 2
                 yield row
 
-        made = {name: f"unnest(range(abs(ifnull({read}, 0)) % 4)) // 2"}
+        made = {name: f"unnest(range(abs(ifnull({read}, 0))::BIGINT % 4)) // 2"}
         return rows.then(
             rows.relation.flat_map(repeat, schema | {name: int}),
             kinds | {name: "int"},
@@ -344,7 +344,8 @@ class RandomJob:
         order = [f"{name} {'DESC' if down else 'ASC'} NULLS LAST" for name, down in zip(by, descending, strict=True)]
         order += [] if ties else [f"{name} NULLS LAST" for name in names if name not in (*by, *per)]
         rank = self._name()
-        place = f"{'rank' if ties else 'row_number'}() OVER (PARTITION BY {', '.join(per) or 1} ORDER BY {', '.join(order)})"
+        window = f"PARTITION BY {', '.join(per) or 1} ORDER BY {', '.join(order)}"
+        place = f"{'rank' if ties else 'row_number'}() OVER ({window})"
         shown = {rank: "int"} if random.random() < 0.5 else {}
         relation = rows.relation.top(n, by, per=per, descending=descending, ties=ties, rank=rank if shown else None)
         sql = f"SELECT *, {place} AS {rank} FROM ({rows.sql}) QUALIFY {rank} <= {n}"
@@ -361,7 +362,8 @@ class RandomJob:
             "last": "pos IS NULL OR pos = max(pos)",
             "none": "1 = count(*)",
         }[keep]
-        sql = f"SELECT DISTINCT {', '.join(rows.kinds)} FROM ({rows.sql}) QUALIFY {test} OVER (PARTITION BY {', '.join(subset)})"
+        test += f" OVER (PARTITION BY {', '.join(subset)})"
+        sql = f"SELECT DISTINCT {', '.join(rows.kinds)} FROM ({rows.sql}) QUALIFY {test}"
         return self._shuffled(rows.relation.unique(subset, keep), sql, rows.kinds, rows, unique=tuple(subset))
 
     def _sides(self, rows):
@@ -392,7 +394,7 @@ class RandomJob:
         if self._random.random() < 0.2 and (name := next((each for each in pairs if rows.kinds[each] == "int"), None)):
             pairs, column = {name: self._name()}, self._name()
             right = pl.DataFrame({pairs[name]: [1, 1, 2, 99, None], column: ["a", "b", "c", "d", "e"]})
-            sql = f"SELECT * FROM (VALUES (1, 'a'), (1, 'b'), (2, 'c'), (99, 'd'), (NULL, 'e')) t({pairs[name]}, {column})"
+            sql = f"FROM (VALUES (1, 'a'), (1, 'b'), (2, 'c'), (99, 'd'), (NULL, 'e')) t({pairs[name]}, {column})"
             other = Both(right, sql, {pairs[name]: "int", column: "text"})
         dropped = {"full": (), "right": pairs, "semi": other.kinds, "anti": other.kinds}.get(how, pairs.values())
         kinds = {name: kind for name, kind in (rows.kinds | other.kinds).items() if name not in dropped}
@@ -444,7 +446,8 @@ class RandomJob:
             mapper, reducer, self._random.choice([combiner, None]), key=rows.relation.schema[by], value=int
         )
         key, value = self._name(), self._name()
-        sql = f"SELECT {by} AS {key}, sum(ifnull({number}, 0)) AS {value} FROM ({rows.sql}) GROUP BY 1 HAVING count(*) != 2"
+        columns = f"{by} AS {key}, sum(ifnull({number}, 0)) AS {value}"
+        sql = f"SELECT {columns} FROM ({rows.sql}) GROUP BY 1 HAVING count(*) != 2"
         kinds = {key: rows.kinds[by], value: "int"}
         return self._shuffled(relation.rename({"key": key, "value": value}), sql, kinds, rows, unique=(key,))
 
