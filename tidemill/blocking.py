@@ -11,6 +11,8 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from tidemill.client import AsyncClient, AsyncQuery
+from tidemill.connection import CLOSED
+from tidemill.errors import SetupError
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -23,9 +25,16 @@ class Background:
         self.loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self.loop.run_forever, name=name, daemon=True)
         self._thread.start()
+        self._closing, self._is_closed = threading.RLock(), False
 
     def run(self, work: Awaitable[Result]) -> Result:
-        future = asyncio.run_coroutine_threadsafe(_awaited(work), self.loop)
+        """Raises `CancelledError` if this is closed before the work ends."""
+        with self._closing:  # Work that came after the last turn of the loop would be waited for for ever.
+            if self._is_closed:
+                if isinstance(work, Coroutine):
+                    work.close()
+                raise CancelledError
+            future = asyncio.run_coroutine_threadsafe(_awaited(work), self.loop)
         try:
             return future.result()
         finally:
@@ -40,6 +49,8 @@ class Background:
             await self.loop.shutdown_asyncgens()
             await last()
 
+        with self._closing:
+            self._is_closed = True
         ending = asyncio.run_coroutine_threadsafe(finish(), self.loop)
         ending.add_done_callback(lambda _: self.loop.call_soon_threadsafe(self.loop.stop))
         if threading.current_thread() is not self._thread:  # The collector may run on any.
@@ -56,7 +67,10 @@ def _blocking(
 ) -> Callable[Concatenate[Any, Arguments], Result]:
     @wraps(method)
     def call(self: Any, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        result: Result = self._background.run(method(self._inner, *args, **kwargs))
+        try:
+            result: Result = self._background.run(method(self._inner, *args, **kwargs))
+        except CancelledError:
+            raise SetupError(CLOSED) from None
         return result
 
     return call
@@ -69,7 +83,7 @@ def _iterating(
     def iterate(self: Any, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Generator[Result]:
         items = method(self._inner, *args, **kwargs)  # The loop closes it, once it is dropped.
         with suppress(CancelledError):  # The client was closed.
-            while not self._background.loop.is_closed():
+            while True:
                 yield self._background.run(_next(items))
 
     return iterate

@@ -16,6 +16,7 @@ from yarl import URL
 
 from tidemill.errors import DataError, SetupError, StateError, UnknownName, Unreachable
 
+CLOSED = "This client is closed. Use it inside its `with` block, or make another."
 _SILENT_SECONDS = 45  # A subscription that is alive says so several times as often.
 _FIRST_CONTACT_SECONDS = 3.0  # For a job that was started a moment ago. After that, the address is likely wrong.
 _PASSING = (408, 429, 502, 503, 504)
@@ -44,13 +45,14 @@ class Connection:
             raise SetupError(f"{tls_ca} cannot be used: {error.strerror}. Give a certificate in PEM.") from None
         self._patience, self._socket = patience, socket
         self._session: aiohttp.ClientSession | None = None
-        self._has_answered = False
+        self._has_answered = self._is_closed = False
         self.on_fault: Callable[[], None] = lambda: None  # May raise, to end the waiting.
 
     async def close(self) -> None:
-        if session := self._session:
-            self._session = None
-            await session.close()
+        """Subscriptions end, and other requests fail."""
+        self._is_closed = True
+        if self._session:
+            await self._session.close()
 
     async def json(self, path: str) -> Any:
         return json.loads(await self.request("GET", path))
@@ -62,7 +64,9 @@ class Connection:
                 yield await response.read()
 
         async with aclosing(self._persevering(exchange, self._patience)) as answers:
-            return bytes(await anext(answers))
+            async for answer in answers:
+                return bytes(answer)
+        raise SetupError(CLOSED)
 
     async def events(self, path: str, cursor: str | None, **headers: str) -> AsyncGenerator[tuple[str, bytes]]:
         """Each event's id and data. Once the job has answered, this reconnects for as long as it takes."""
@@ -90,17 +94,22 @@ class Connection:
 
     async def _persevering(self, exchange: Callable[[], AsyncGenerator[Any]], patience: float) -> AsyncGenerator[Any]:
         failing_since, pause = None, 0.02
-        while True:
+        while not self._is_closed:
             try:
                 async with aclosing(exchange()) as results:
                     async for result in results:
                         failing_since, pause = None, 0.02
                         yield result
+            except RuntimeError:  # As aiohttp reports a read on a session that was closed meanwhile.
+                if not self._is_closed:
+                    raise
             except aiohttp.ClientSSLError as error:
                 way_out = "Check the URL's host and scheme, and give the certificate's issuer as --tls-ca"
                 raise SetupError(f"{self.url} cannot be trusted: {error.__cause__}. {way_out}.") from None
             except (aiohttp.ClientError, TimeoutError, Unreachable) as error:
                 self.on_fault()
+                if self._is_closed:
+                    return
                 failing_since = failing_since or time.monotonic()
                 limit = patience if self._has_answered else min(self._patience, _FIRST_CONTACT_SECONDS)
                 if time.monotonic() - failing_since >= limit:

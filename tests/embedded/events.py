@@ -38,11 +38,14 @@ class Subscriber:
 
     def until(self, rows):
         """Return the events that it takes for the copy to have just these rows."""
-        wanted, events = {self._key_of(row): row for row in rows}, []
+        wanted, events = self.keyed(rows), []
         while self.copy != wanted:
             events.append(self.next())
             assert events[-1], "The stream has ended."
         return events
+
+    def keyed(self, rows):
+        return {self._key_of(row): row for row in rows}
 
     def close(self):
         self.response.close()

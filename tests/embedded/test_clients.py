@@ -3,6 +3,8 @@
 import asyncio
 import inspect
 import signal
+import subprocess
+import sys
 import threading
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -24,6 +26,29 @@ job.query("counts", lines.select(word=pl.col("line").str.split("|")).explode("wo
 sales = job.stream("sales", {"day": date, "shop": bytes, "price": Decimal, "at": datetime})
 job.query("sales", sales.group_by("day", "shop").reduce(total=tm.sum("price"), last=tm.max("at")))
 """  # noqa: E501
+DROPPING = """
+import asyncio, gc, sys
+import tidemill as tm
+
+async def main():
+    job = tm.Job("dropping")
+    job.query("lines", job.stream("lines", format="text"))
+    async with tm.start(job) as started, tm.AsyncClient(sys.argv[1]) as remote:
+        for query in (started["lines"], remote["counts"]):
+            async for change in query.subscribe():
+                break
+        unfinished = remote["counts"].subscribe()
+        await anext(unfinished)
+
+asyncio.run(main())
+with tm.Client(sys.argv[1]) as closed:
+    for change in closed["counts"].subscribe():
+        break
+next(tm.Client(sys.argv[1])["counts"].subscribe())
+gc.collect()
+left_open = tm.Client(sys.argv[1])["counts"].subscribe()
+next(left_open)
+"""
 AWKWARD = ["", " ", "a.b", "a,b", "(x)", '"', "null", "is.null", "%20+&=#?/", "é😀", "\t\0", "x" * 20_000]
 
 
@@ -148,6 +173,39 @@ def test_a_started_job_keeps_its_state_and_leaves_the_loop_free():
             assert await client["counts"].get("a") == {"word": "a", "n": 1}
 
     asyncio.run(main())
+
+
+def test_subscriptions_end_with_their_client_and_later_calls_say_so(service, client):
+    async def main():
+        async with tm.start(words()) as started:
+            changes = started["counts"].subscribe()
+            await anext(changes)
+            waiting = asyncio.ensure_future(anext(changes, "ended"))
+        assert await asyncio.wait_for(waiting, 20) == "ended"
+        with pytest.raises(tm.SetupError, match="closed"):
+            await started.sync()
+        async with tm.AsyncClient(service.url) as remote:
+            changes = remote["counts"].subscribe()
+            await anext(changes)
+            waiting = asyncio.ensure_future(anext(changes, "ended"))
+            await remote.sync()
+        assert await asyncio.wait_for(waiting, 20) == "ended"
+
+    asyncio.run(main())
+    changes = client["counts"].subscribe()
+    next(changes)
+    reader = threading.Thread(target=list, args=[changes])
+    reader.start()
+    client.sync()
+    client.close()
+    reader.join()
+    with pytest.raises(tm.SetupError, match="closed"):
+        client.sync()
+
+
+def test_clients_leave_no_warnings_however_they_are_dropped(service):
+    done = subprocess.run([sys.executable, "-X", "dev", "-c", DROPPING, service.url], capture_output=True, text=True)
+    assert (done.returncode, [line for line in done.stderr.splitlines() if not line.startswith("Executing")]) == (0, [])
 
 
 def test_what_stops_a_started_job_reaches_the_application():

@@ -54,9 +54,13 @@ class Gateway:
         parts = (await patiently(ask, seconds)).values()
         frames = [part["rows"] for part in parts]
         if len(filled := [rows for rows in frames if rows.height] or frames[:1]) > 1:
-            filled = [await asyncio.to_thread(selection.candidates, filled)]
+            filled = [await asyncio.to_thread(selection.afresh().candidates, filled)]
         rows, following = selection.page(filled[0])
         return Page(rows, self._cursor(query, _merged(parts, "ends")), following)
+
+    async def watch(self, query: Query, seconds: float) -> None:
+        """Return once every worker keeps all of the query's changes."""
+        await patiently(partial(self.peers.ask_all, "watch", query=query.name), seconds)
 
     async def changes(self, query: Query, since: Cursor | None, until: Cursor | None = None) -> Changes:
         """The next changes, or with no cursor, the first rows that a stream serves."""
@@ -87,8 +91,9 @@ class Gateway:
         term = self.worker.readers.term
 
         async def poll(url: str | None, ends: Mapping[int, int]) -> None:
-            with suppress(Unavailable, SetupError):  # Whoever asks for the changes next is told.
-                await self.peers.ask(url, "news", query=query.name, ends=ends, seconds=QUIET_SECONDS)
+            with suppress(Unavailable, SetupError, TimeoutError):  # Whoever asks for the changes next is told.
+                async with asyncio.timeout(2 * QUIET_SECONDS):  # A machine that is lost closes no connection.
+                    await self.peers.ask(url, "news", query=query.name, ends=ends, seconds=QUIET_SECONDS)
 
         # A poll outlives this call, since breaking it off would cost its connection.
         polls = []

@@ -27,9 +27,11 @@ class Parts:
         served = self._query(query, watch)
         if not isinstance(selection, Selection):
             selection = Selection(served.versions if versions and served.versions else served, *selection)
-        elif selection.keys is None:
+        elif (
+            selection.keys is None or selection.keys.height > 1
+        ):  # Reading narrows it, and the asker's must stay whole.
             selection = selection.afresh()
-        return (await self._worker.readers.read(selection))._asdict()
+        return (await self._worker.readers.read(selection, exact=watch))._asdict()
 
     async def changes(self, query: str, starts: Sequence[int] | None, ends: Sequence[int] | None) -> Part:
         answer, first, frames = await self._worker.readers.changes(self._query(query, True), starts, ends)
@@ -38,6 +40,10 @@ class Parts:
     async def news(self, query: str, ends: Mapping[int, int], seconds: float) -> Part:
         await self._worker.readers.news(self._query(query, True), ends, seconds)
         return {}
+
+    async def watch(self, query: str) -> Part:
+        self._query(query, True)
+        return {"generation": self._worker.readers.term.generation}
 
     async def sync(self, inboxes: bool) -> Part:
         return {"generation": await self._worker.catch_up(inboxes)}

@@ -17,7 +17,7 @@ from tidemill.stream.selection import Selection
 from tidemill.stream.worker import Worker
 
 PART_ROUTE = "/v1/part"
-_QUESTIONS = ("rows", "changes", "news", "sync", "post", "status")
+_QUESTIONS = ("rows", "changes", "news", "watch", "sync", "post", "status")
 _REFUSALS = {kind.__name__: kind for kind in (Expired, KeyReused, SetupError, Unavailable)}
 _WATCH_SECONDS = 0.2
 _FRAME = 1

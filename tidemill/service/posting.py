@@ -1,9 +1,12 @@
 """Takes posts in, a bounded number of bytes at a time. A body that must wait is left unread, which slows its sender."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import gzip
+import zlib
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from hashlib import blake2b
+from io import BytesIO
 
 from aiohttp import web
 
@@ -35,6 +38,9 @@ class Posting:
             raise web.HTTPRequestEntityTooLarge(MAX_BODY, request.content_length or 0)
         if key is not None and not 0 < len(key) <= MAX_KEY:
             raise web.HTTPBadRequest(text=f"An Idempotency-Key has 1 to {MAX_KEY} characters. A UUID will do.")
+        encoding = request.headers.get("Content-Encoding", "identity").lower()
+        if encoding not in ("identity", "gzip"):
+            raise web.HTTPUnsupportedMediaType(text="The one Content-Encoding is gzip. Use that, or none.")
         before = request.query.get("lines_before", "")[:18]
         place = request.query.get("file", "post"), int(before) if before.isdecimal() else 0
         posts = Posts(input, setup.plan.in_use[input.node], MEDIA_TYPES.get(request.content_type), *place)
@@ -43,9 +49,11 @@ class Posting:
             receipt = (_digest(f"{name}/{key}".encode(errors="replace")), _digest(body)) if key else (None, b"")
             return Post(name, posts.take(body, True), len(body), *receipt)
 
-        is_sized = request.content_length is not None and "Content-Encoding" not in request.headers
-        async with self._room_for((request.content_length or 0) if is_sized else MAX_BODY):
+        is_sized = request.content_length is not None and encoding == "identity"
+        async with self._room_for((request.content_length or 0) if is_sized else MAX_BODY) as shrink_to:
             body = await _body(request)
+            body = await asyncio.to_thread(_unpacked, body) if encoding == "gzip" else body
+            shrink_to(len(body))
             post = await asyncio.to_thread(prepare, body) if len(body) > _WORTH_A_THREAD else prepare(body)
             # The room is needed until the commit, also if the sender has gone.
             committing = asyncio.ensure_future(self._gateway.post(post, _PATIENCE_SECONDS))
@@ -57,7 +65,14 @@ class Posting:
         return web.json_response(answer, headers={} if is_new else {"Idempotent-Replayed": "true"})
 
     @asynccontextmanager
-    async def _room_for(self, size: int) -> AsyncIterator[None]:
+    async def _room_for(self, size: int) -> AsyncIterator[Callable[[int], None]]:
+        """Gives a function that frees the room which the body turns out not to need."""
+
+        def shrink_to(needed: int) -> None:
+            nonlocal size
+            self._bytes, size = self._bytes - size + needed, needed
+            self._freed.set()
+
         if self._posts >= MAX_POSTS:
             raise web.HTTPTooManyRequests(text=f"{MAX_POSTS:,} posts are waiting already. Send fewer at a time.")
         self._posts += 1
@@ -68,10 +83,9 @@ class Posting:
                     await self._freed.wait()
             self._bytes += size
             try:
-                yield
+                yield shrink_to
             finally:
-                self._bytes -= size
-                self._freed.set()
+                shrink_to(0)
         finally:
             self._posts -= 1
 
@@ -79,11 +93,22 @@ class Posting:
 async def _body(request: web.Request) -> bytes:
     try:
         async with asyncio.timeout(_UPLOAD_SECONDS):
-            return await request.clone(client_max_size=MAX_BODY + 1).read()
+            return await request.clone(client_max_size=MAX_BODY).read()
     except TimeoutError:
         raise web.HTTPRequestTimeout(text=f"A body must arrive within {_UPLOAD_SECONDS} s. Send it in parts.") from None
     except web.RequestPayloadError:
-        raise web.HTTPBadRequest(text="The body is cut short, or is not in its Content-Encoding.") from None
+        raise web.HTTPBadRequest(text="The body is cut short. Send it again.") from None
+
+
+def _unpacked(packed: bytes) -> bytes:
+    try:
+        with gzip.open(BytesIO(packed)) as file:
+            body = file.read(MAX_BODY + 1)
+    except (OSError, EOFError, zlib.error):
+        raise web.HTTPBadRequest(text="The body is cut short, or is not gzip. Check its Content-Encoding.") from None
+    if len(body) > MAX_BODY:
+        raise web.HTTPRequestEntityTooLarge(MAX_BODY, len(body))
+    return body
 
 
 def _digest(data: bytes) -> bytes:

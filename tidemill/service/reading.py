@@ -11,7 +11,7 @@ import polars as pl
 from aiohttp import web
 
 from tidemill.connectors.formats.json import to_json
-from tidemill.errors import Unavailable, named
+from tidemill.errors import SetupError, Unavailable, named
 from tidemill.operators.versions import VERSIONS
 from tidemill.service import encodings
 from tidemill.service.cursor import Cursor
@@ -19,7 +19,6 @@ from tidemill.service.encodings import ARROW, CSV, JSON, MSGPACK, POLARS
 from tidemill.service.events import Events
 from tidemill.service.gateway import Gateway, Page
 from tidemill.service.subscriptions import Subscriptions
-from tidemill.stream.awaiting import patiently
 from tidemill.stream.plan import Query
 from tidemill.stream.selection import BadSelection, Selection
 
@@ -64,7 +63,7 @@ class Reading:
         selection.require_followable()
         given = request.headers.get("Last-Event-ID") or dict(cursors).get("cursor")
         cursor, own = Cursor.parse(given) if given else None, self._gateway.peers.own
-        await patiently(self._require_ready, PATIENCE_SECONDS)
+        await self._gateway.watch(query, PATIENCE_SECONDS)
         if own.subscribers >= MAX_SUBSCRIBERS:
             raise web.HTTPTooManyRequests(text=f"A worker takes {MAX_SUBSCRIBERS:,} subscribers. Use another worker.")
         events = Events(selection, typed=POLARS in request.headers.get("Accept", ""))
@@ -104,9 +103,6 @@ class Reading:
         if media_type != CSV:
             yield encodings.ARROW_END
 
-    async def _require_ready(self) -> None:
-        _ = self._gateway.worker.readers.term
-
     def _query(self, request: web.Request) -> Query:
         return named("query", request.match_info["name"], self._gateway.worker.plan.queries)
 
@@ -123,9 +119,10 @@ async def _stream(request: web.Request, headers: dict[str, str], parts: AsyncGen
     async with aclosing(parts):
         try:
             await response.prepare(request)
-            async for part in parts:
-                await response.write(part)
-        except (Unavailable, ConnectionError):
+            if request.method != "HEAD":
+                async for part in parts:
+                    await response.write(part)
+        except (Unavailable, SetupError, ConnectionError):
             if request.transport:
                 request.transport.close()
     return response

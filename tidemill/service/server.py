@@ -29,7 +29,8 @@ MAX_LINE = 256 << 10  # Of a request or a header, which may hold a key.
 logger = logging.getLogger("tidemill")
 # aiohttp would log a traceback for each malformed request, with its headers, and so perhaps the token.
 _requests = logging.getLogger("tidemill.http")
-_requests.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
+_MALFORMED = (HttpProcessingError, web.RequestPayloadError)
+_requests.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], _MALFORMED)))
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,7 @@ async def serving(
         runner = web.AppRunner(
             application(gateway, token, endpoint is None or endpoint.on_loopback),
             access_log=None,
+            auto_decompress=False,  # It takes a gzip body that is cut short for a whole one.
             logger=_requests,
             handler_cancellation=True,
             shutdown_timeout=0.2,

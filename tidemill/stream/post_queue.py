@@ -66,9 +66,18 @@ class PostQueue:
         self.taken = []
 
     def fail(self, error: Exception, waiting_too: bool) -> None:
+        """Without `waiting_too`, their commit was refused. That is put down to the post with the longest record."""
         while waiting_too and self._waiting:
             self.taken.append(self._waiting.popleft())
-        for _, future in self.taken:
+        blamed = None if waiting_too else max((post for post, _ in self.taken), key=_longest_record)
+        for post, future in self.taken:
             if not future.done():
-                future.set_exception(error)
+                is_cause = blamed is None or post is blamed
+                future.set_exception(
+                    error if is_cause else Unavailable("Kafka refused another post of the same commit")
+                )
         self.taken = []
+
+
+def _longest_record(post: Post) -> int:
+    return max(map(len, post.values), default=0)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -24,7 +24,9 @@ from tidemill.stream.log import Term
 from tidemill.stream.node import Node
 from tidemill.stream.outputs import table_rows
 from tidemill.stream.plan import Query
-from tidemill.stream.selection import Selection
+from tidemill.stream.selection import AFTER, Selection
+
+_PAST_COPY = 10  # The bytes of a copy's number, and the zero with which a next page starts after it.
 
 
 class Answer(NamedTuple):
@@ -87,8 +89,14 @@ class Readers:
                 while self._current().ends(query) == ends:
                     await self._replaced.wait()
 
-    async def read(self, selection: Selection) -> Answer:
-        return await self.scan(selection, selection.candidates)
+    async def read(self, selection: Selection, exact: bool = False) -> Answer:
+        """A lookup may find a row on disk that a later commit wrote than its answer names, unless it is `exact`."""
+        view = self._view
+        answer = await self.scan(selection, selection.candidates)
+        if exact and selection.keys is not None and (self._view is not view or self.publishing.locked()):
+            async with self.publishing:
+                return await self.read(selection.afresh())
+        return answer
 
     async def scan(self, selection: Selection, digest: Callable[[Iterator[pl.DataFrame]], pl.DataFrame]) -> Answer:
         """`digest` gets the rows of one commit a part at a time, so they need not fit in memory."""
@@ -163,7 +171,11 @@ def _looked_up(view: _View, query: Query, keys: pl.DataFrame) -> Iterator[pl.Dat
 def _scanned(view: _View, snapshot: Snapshot, selection: Selection, now: int) -> Iterator[pl.DataFrame]:
     query, engine = selection.query, view.engine
     if query.view:
-        for stored in engine.tables[query.view[0]][MAIN].scan(view.runs[query.view[0]], snapshot, selection.range):
+        wanted = replace(selection.range)
+        if query.sort_key != query.table_key and AFTER in dict(selection.parameters):
+            wanted.start = wanted.start[:-_PAST_COPY]  # Equal rows are stored as one, and a page may end among them.
+        for stored in engine.tables[query.view[0]][MAIN].scan(view.runs[query.view[0]], snapshot, wanted):
             yield table_rows(query, stored)
+            wanted.end = selection.range.end
     elif engine.histories.stated[query.name].milliseconds:
         yield from engine.histories.of[query.name].scan(snapshot, view.extents[query.name], now, selection.range)
