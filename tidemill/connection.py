@@ -5,6 +5,7 @@ import json
 import os
 import ssl
 import time
+import weakref
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from io import BytesIO
@@ -45,12 +46,15 @@ class Connection:
             raise SetupError(f"{tls_ca} cannot be used: {error.strerror}. Give a certificate in PEM.") from None
         self._patience, self._socket = patience, socket
         self._session: aiohttp.ClientSession | None = None
+        self._responses: weakref.WeakSet[aiohttp.ClientResponse] = weakref.WeakSet()
         self._has_answered = self._is_closed = False
         self.on_fault: Callable[[], None] = lambda: None  # May raise, to end the waiting.
 
     async def close(self) -> None:
         """Subscriptions end, and other requests fail."""
         self._is_closed = True
+        for response in list(self._responses):  # Closing the session would leave their readers waiting.
+            response.close()
         if self._session:
             await self._session.close()
 
@@ -137,6 +141,7 @@ class Connection:
         )
 
     async def _check(self, response: aiohttp.ClientResponse) -> None:
+        self._responses.add(response)
         if response.status == 200 and response.content_type != "text/html":
             self._has_answered = True
             return

@@ -1,6 +1,8 @@
 """The law of subscriptions: at every cursor, a subscriber's copy is what a fresh read gave at that cursor."""
 
 import random
+import threading
+from contextlib import closing
 
 import polars as pl
 import pytest
@@ -11,6 +13,7 @@ from tests.embedded.inside import inside  # noqa: F401
 from tidemill.service import subscriptions
 from tidemill.service.cursor import Cursor
 from tidemill.state import history, table
+from tidemill.stream import readers
 
 KEYS = {
     "totals": ["key"],
@@ -116,3 +119,22 @@ def test_a_copy_equals_a_fresh_read_at_every_cursor(inside, monkeypatch, seed): 
         follower.read(1000)
         follower.close()
     assert sum(follower.partial_events for follower in followers) > 20
+
+
+def test_a_snapshot_of_one_key_on_disk_is_not_ahead_of_its_cursor(inside, monkeypatch):  # noqa: F811
+    began, go_on, looked_up = threading.Event(), threading.Event(), readers._looked_up
+
+    def overtaken(*arguments):
+        began.set()
+        assert go_on.wait(60)
+        yield from looked_up(*arguments)
+
+    monkeypatch.setattr(readers, "_looked_up", overtaken)
+    service = inside(job(), memory=1)
+    service.post([{"key": "a", "n": 1}])
+    with closing(Subscriber(service.url, "/v1/queries/totals/changes?key=eq.a", ["key"])) as subscriber:
+        assert began.wait(60)
+        service.post([{"key": "a", "n": 1}])
+        go_on.set()
+        page = service.page("totals")
+        assert (subscriber.next()["upserts"], subscriber.cursor) == (page["rows"], page["cursor"])

@@ -59,6 +59,7 @@ class _WorkerMetrics(Collector):
             ("ready", "Whether the worker serves.", status["ready"]),
             ("shards", "Shards that the worker owns.", len(status["shards"])),
             ("subscribers", "Open subscriptions.", status["subscribers"]),
+            ("posts_waiting", "Posts that are yet to be answered.", self._own.posts),
             ("restore_remaining_records", "Changelog records yet to be restored.", status["restore_records_left"]),
         ):
             yield GaugeMetricFamily(f"tidemill_{name}", meaning, value)

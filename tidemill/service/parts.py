@@ -19,7 +19,7 @@ _LISTED_PARTITIONS = 1000
 class Parts:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self.subscribers = 0
+        self.subscribers = self.posts = 0  # Those that have come to this worker, and are not over.
 
     async def rows(
         self, query: str, versions: bool, selection: Selection | tuple[Parameters, int | None], watch: bool

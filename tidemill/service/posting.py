@@ -28,7 +28,7 @@ _WORTH_A_THREAD = 64 << 10
 class Posting:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._posts = self._bytes = 0
+        self._own, self._bytes = gateway.peers.own, 0
         self._in_turn, self._freed = asyncio.Lock(), asyncio.Event()
 
     async def post(self, request: web.Request) -> web.Response:
@@ -73,9 +73,9 @@ class Posting:
             self._bytes, size = self._bytes - size + needed, needed
             self._freed.set()
 
-        if self._posts >= MAX_POSTS:
+        if self._own.posts >= MAX_POSTS:
             raise web.HTTPTooManyRequests(text=f"{MAX_POSTS:,} posts are waiting already. Send fewer at a time.")
-        self._posts += 1
+        self._own.posts += 1
         try:
             async with self._in_turn:
                 while self._bytes + size > _BYTES_UNDER_WAY:
@@ -87,7 +87,7 @@ class Posting:
             finally:
                 shrink_to(0)
         finally:
-            self._posts -= 1
+            self._own.posts -= 1
 
 
 async def _body(request: web.Request) -> bytes:

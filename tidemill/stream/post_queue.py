@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tidemill.errors import DataError
+from tidemill.errors import DataError, Unavailable
 from tidemill.stream.engine import Engine
 from tidemill.stream.log import Term
 
@@ -70,12 +70,10 @@ class PostQueue:
         while waiting_too and self._waiting:
             self.taken.append(self._waiting.popleft())
         blamed = None if waiting_too else max((post for post, _ in self.taken), key=_longest_record)
+        bystander = Unavailable("Kafka refused another post of the same commit")
         for post, future in self.taken:
             if not future.done():
-                is_cause = blamed is None or post is blamed
-                future.set_exception(
-                    error if is_cause else Unavailable("Kafka refused another post of the same commit")
-                )
+                future.set_exception(error if waiting_too or post is blamed else bystander)
         self.taken = []
 
 
