@@ -61,8 +61,8 @@ def test_either_worker_gives_the_whole(kafka, deploy):
     asked = [("counts", ""), ("counts", "limit=2"), ("counts", "order=n.desc&limit=3"), ("sizes", ""), ("copy", "")]
     following = [(*each, subscribe(worker, *each)) for worker in workers for each in asked]
 
-    # The first rows go, as far as a limit is concerned, and others come from the same shards.
-    shrinking = [subscribe(worker, "counts", "n=lt.3&limit=2") for worker in workers]
+    # Its first rows leave the filter, so rows that were beyond the limit must take their place.
+    shrinking = [subscribe(worker, "counts", "key=gte.k2&n=lt.3&limit=2") for worker in workers]
     for more in ([], ids(60, 65, keys=30), ids(80, 90, keys=30), ids(90, 120, keys=30)):
         kafka.spread(job.input, more)
         records += more
@@ -70,7 +70,7 @@ def test_either_worker_gives_the_whole(kafka, deploy):
         for query, filters, subscriber in following:
             subscriber.until(answer(workers[0], f"/v1/queries/{query}?{filters}")["rows"])
         for subscriber in shrinking:
-            subscriber.until([row for row in counts_of(records) if row["n"] < 3][:2])
+            subscriber.until([row for row in counts_of(records) if row["key"] >= "k2" and row["n"] < 3][:2])
     assert {subscriber.resets for *_, subscriber in following} == {1}
 
     keys = [row["key"] for row in counts_of(records)]
