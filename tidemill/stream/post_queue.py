@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tidemill.errors import DataError
+from tidemill.errors import DataError, Unavailable
 from tidemill.stream.engine import Engine
 from tidemill.stream.log import Term
 
@@ -66,9 +66,16 @@ class PostQueue:
         self.taken = []
 
     def fail(self, error: Exception, waiting_too: bool) -> None:
+        """Without `waiting_too`, their commit was refused. That is put down to the post with the longest record."""
         while waiting_too and self._waiting:
             self.taken.append(self._waiting.popleft())
-        for _, future in self.taken:
+        blamed = None if waiting_too else max((post for post, _ in self.taken), key=_longest_record)
+        bystander = Unavailable("Kafka refused another post of the same commit")
+        for post, future in self.taken:
             if not future.done():
-                future.set_exception(error)
+                future.set_exception(error if waiting_too or post is blamed else bystander)
         self.taken = []
+
+
+def _longest_record(post: Post) -> int:
+    return max(map(len, post.values), default=0)
