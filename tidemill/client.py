@@ -19,6 +19,8 @@ from tidemill.connection import Connection
 from tidemill.connectors.formats import FORMATS, MEDIA_TYPES
 from tidemill.connectors.formats.values import records_in
 from tidemill.errors import SetupError, named
+from tidemill.objects import EXACTLY, OBJECTS, inferred, shown_type
+from tidemill.packing import pack
 from tidemill.rows import to_dicts
 
 Row: TypeAlias = dict[str, Any]
@@ -120,20 +122,17 @@ class AsyncQuery:
 
     async def get(self, *key: Any, **by_name: Any) -> Row | None:
         """The row with this key, or None."""
-        body = await self._connection.request("GET", self.path("", await self._of_key(key, by_name)), Accept=_TYPED)
-        return next(iter(to_dicts(pl.read_ipc_stream(body))), None)
+        return next(iter(to_dicts(await self._read("", await self._of_key(key, by_name)))), None)
 
     async def frame(self, filters: Filters = UNFILTERED, /, **more: Any) -> pl.DataFrame:
-        body = await self._connection.request("GET", self.path("", {**filters, **more}), Accept=_TYPED)
-        return pl.read_ipc_stream(body)
+        return inferred(await self._read("", {**filters, **more}))
 
     async def rows(self, filters: Filters = UNFILTERED, /, **more: Any) -> list[Row]:
-        return to_dicts(await self.frame(filters, **more))
+        return to_dicts(await self._read("", {**filters, **more}))
 
     async def history(self, *key: Any, **by_name: Any) -> list[Row]:
         """The key's versions, newest first: each a `time`, and a `row` that is None if it was deleted."""
-        path = self.path("/history", await self._of_key(key, by_name))
-        return to_dicts(pl.read_ipc_stream(await self._connection.request("GET", path, Accept=_TYPED)))
+        return to_dicts(await self._read("/history", await self._of_key(key, by_name)))
 
     async def subscribe(
         self, filters: Filters = UNFILTERED, /, *, cursor: str | None = None, **more: Any
@@ -154,17 +153,23 @@ class AsyncQuery:
         """A list gives several filters on one column."""
         return f"/v1/queries/{quote(self.name, safe='')}{route}?{urlencode(filters, doseq=True)}"
 
+    async def _read(self, route: str, filters: Filters) -> pl.DataFrame:
+        return pl.read_ipc_stream(await self._connection.request("GET", self.path(route, filters), Accept=_TYPED))
+
     async def _of_key(self, values: Sequence[Any], by_name: Mapping[str, Any]) -> dict[str, str]:
-        columns = (await self._client.describe("query", self.name))["key"]
+        described = await self._client.describe("query", self.name)
+        columns = described["key"]
         if len(values) == 1 and len(columns) > 1 and isinstance(values[0], tuple):
             values = values[0]
         key = {**dict(zip(columns, values, strict=False)), **by_name}
         if sorted(key) != sorted(columns) or len(values) + len(by_name) != len(columns):
             raise SetupError(f"The key of {self.name!r} is ({', '.join(columns)}). Give one value for each column.")
-        return {name: _equal_to(value) for name, value in key.items()}
+        return {name: _equal_to(value, described["columns"][name]) for name, value in key.items()}
 
 
-def _equal_to(value: Any) -> str:
+def _equal_to(value: Any, dtype: str) -> str:
+    if dtype == shown_type(OBJECTS):
+        return f"eq.{EXACTLY}{pack(value, as_key=True).hex()}"
     if value is None:
         return "is.null"
     if isinstance(value, bytes):

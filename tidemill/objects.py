@@ -71,7 +71,7 @@ def inferred(rows: pl.DataFrame, nested: bool = False) -> pl.DataFrame:
     return rows.with_columns(_inferred(column, nested) for column in rows if holds_objects(column.dtype))
 
 
-def as_json(column: pl.Series) -> pl.Series:
+def as_json_texts(column: pl.Series) -> pl.Series:
     """Each value as JSON text. Tuples and sets are arrays, dataclasses are objects, and other keys become text."""
     return pl.Series(column.name, [_json(value).decode() for value in to_python(column)], pl.String)
 

@@ -14,7 +14,7 @@ from tests.engine.driver import Driver, merge_as_if_large
 from tests.engine.oracle import Oracle, bag
 from tests.engine.random_jobs import RandomJob
 from tidemill.connectors.formats.json import to_json
-from tidemill.state import table
+from tidemill.state import keys, placement, table
 from tidemill.stream import combiner
 
 SEEDS = range(*map(int, os.environ.get("TIDEMILL_TEST_SEEDS", "0:40").split(":")))
@@ -28,6 +28,10 @@ def shrink_thresholds(random, monkeypatch):
     if random.random() < 0.5:
         monkeypatch.setattr(combiner, "_WORTH_COMBINING", 100)
         monkeypatch.setattr(combiner, "_REST_TURNS", 1)
+    if random.random() < 0.3:  # Four hashes in all, so that keys share them.
+        hashes_of = keys.hashes_of
+        for module in (keys, placement):
+            monkeypatch.setattr(module, "hashes_of", lambda *arguments: hashes_of(*arguments) & 0xC0000000)
     if random.random() < 0.3:
         merge_as_if_large(monkeypatch)
     return random.choice([64, 4096, 1 << 30])

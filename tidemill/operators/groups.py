@@ -18,7 +18,7 @@ def grouped(rows: Batch, keys: Sequence[str]) -> tuple[pl.DataFrame, Batch]:
     names = [*keys, HASH]
     starts = _starts(rows, [HASH])
     if keys and not np.array_equal(starts, _starts(rows, names)):  # Some keys share a hash, and their rows may mingle.
-        rows = rows.sort(pl.int_range(pl.len()).first().over(names), maintain_order=True)
+        rows = rows.with_row_index(SLOT).sort(pl.col(SLOT).first().over(names), maintain_order=True)
         starts = _starts(rows, names)
     slots = pl.Series(SLOT, np.cumsum(starts, dtype=np.uint32) - np.uint32(1))
     return rows[names].filter(pl.Series(starts)), rows.with_columns(slots)

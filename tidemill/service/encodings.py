@@ -8,6 +8,7 @@ import msgspec
 import polars as pl
 
 from tidemill.connectors.formats.json import to_json
+from tidemill.objects import OBJECTS, TEXT, as_json_texts, from_python, holds_objects, simplest
 from tidemill.rows import to_dicts
 from tidemill.schema import map_dtype
 
@@ -42,6 +43,9 @@ def as_msgpack(rows: pl.DataFrame, cursor: str, following: str | None) -> bytes:
     """Its integers end at 64 bits, so a column with a larger one is text."""
     columns = []
     for column in rows:
+        if holds_objects(column.dtype):  # As JSON has them.
+            columns.append(from_python(column.name, list(map(msgspec.json.decode, as_json_texts(column)))))
+            continue
         try:
             columns.append(column.cast(_with_wide_as(column.dtype, pl.Int64)))
         except pl.exceptions.InvalidOperationError:
@@ -60,12 +64,18 @@ def as_csv(rows: pl.DataFrame, first: bool) -> bytes:
 def as_arrow(rows: pl.DataFrame, first: bool, own_types: bool = False) -> bytes:
     """One part of a stream, which `ARROW_END` ends. Only the first has the schema."""
     if not own_types:
+        rows = rows.with_columns(as_json_texts(column) for column in rows if holds_objects(column.dtype))
         rows = rows.cast({name: _with_wide_as(dtype, pl.Decimal(38, 0)) for name, dtype in rows.schema.items()})
     stream = rows.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue()
     return stream[0 if first else 8 + int.from_bytes(stream[4:8], "little") : -len(ARROW_END)]
 
 
 def _cells(column: pl.Series) -> pl.Series:
+    column = simplest(column)
+    if column.dtype == OBJECTS:  # Numbers among other values stay numbers.
+        texts = as_json_texts(column).str.strip_chars('"').zip_with(column.struct[TEXT].is_null(), column.struct[TEXT])
+        is_number = column.struct[TEXT].is_null() & texts.str.contains(r"^-?\d[\d.eE+-]*$")
+        return texts.zip_with(is_number, texts.str.replace(_FORMULA, "'${1}"))
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
         return column
     if column.dtype not in (pl.String, pl.Categorical, pl.Enum):

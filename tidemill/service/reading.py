@@ -79,11 +79,11 @@ class Reading:
         if query.versions is None:
             raise BadSelection(f"The query {query.name!r} keeps no versions. Give it job.query(..., versions=10).")
         asked = Selection(query, parameters)
-        if query.key and (asked.keys is None or asked.keys.height != 1):
+        if query.key and not asked.names_one_key:
             example = "&".join(f"{name}=eq.VALUE" for name in query.key)
             raise BadSelection(f"Versions are those of one key. Name it, as in ?{example}.")
         page = await self._gateway.read(Selection(query.versions, asked.without("limit")), PATIENCE_SECONDS)
-        versions = page.rows.select(VERSIONS).explode(VERSIONS).unnest(VERSIONS).slice(0, asked.limit)
+        versions = page.rows.head(1).select(VERSIONS).explode(VERSIONS).unnest(VERSIONS).slice(0, asked.limit)
         if POLARS in request.headers.get("Accept", ""):
             return web.Response(
                 body=encodings.as_arrow(versions, True, True) + encodings.ARROW_END, content_type=POLARS

@@ -71,9 +71,9 @@ class Subscriptions:
         selection = events.selection
         query, filters = selection.query, selection.without("order", AFTER)
         while cursor is None or cursor.after is not None:
-            after = [(AFTER, cursor.after.hex())] if cursor and cursor.after else []
-            by_key = [("order", query.key[0])] if query.key and query.order else []
-            page = await self._read(Selection(query, [*filters, *by_key, *after], SNAPSHOT_ROWS))
+            # Even an empty start makes a query with an order of its own go by key.
+            after = [(AFTER, cursor.after.hex())] if cursor and cursor.after else [(AFTER, "")] * bool(query.order)
+            page = await self._read(Selection(query, [*filters, *after], SNAPSHOT_ROWS))
             while cursor and cursor[:2] != page.cursor[:2]:
                 changes = await self._changes(query, cursor, page.cursor)
                 rows = selection.matching(changes.rows)

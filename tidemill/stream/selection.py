@@ -11,6 +11,7 @@ import polars as pl
 from tidemill.batch import ID, collect
 from tidemill.encoding import PAST, encode_keys
 from tidemill.errors import PlanError
+from tidemill.objects import OBJECTS
 from tidemill.state.keys import KeyRange
 from tidemill.stream.filters import TESTS, Filter, parse_filter
 from tidemill.stream.outputs import identified, served_schema
@@ -56,6 +57,11 @@ class Selection:
     def is_ordered(self) -> bool:
         """Whether its rows come in another order than that of their keys."""
         return bool(self._order)
+
+    @property
+    def names_one_key(self) -> bool:
+        """A key without a type counts as one, though its text may stand for a number too."""
+        return self.keys is not None and all(each.dtype == OBJECTS or each.n_unique() == 1 for each in self.keys)
 
     def require_followable(self) -> None:
         if (self.offset and self.limit is None) or (self.limit or 0) > _MOST_FOLLOWED:

@@ -9,7 +9,7 @@ import polars as pl
 
 from tidemill.connectors.formats.base import Format, utf8_failures
 from tidemill.connectors.records import Block
-from tidemill.objects import as_json, holds_objects, simplest
+from tidemill.objects import as_json_texts, holds_objects, simplest
 from tidemill.rows import DECODE_ERRORS, Decoded, RowType
 from tidemill.schema import has_leaf
 
@@ -62,7 +62,7 @@ def to_json(rows: pl.DataFrame, columns: Sequence[str]) -> pl.Series:
 
 def _member(column: pl.Series) -> pl.Series:
     if holds_objects(column.dtype):
-        return f"{msgspec.json.encode(column.name).decode()}:" + as_json(column)
+        return f"{msgspec.json.encode(column.name).decode()}:" + as_json_texts(column)
     return to_json(column.to_frame(), [column.name]).str.strip_prefix("{").str.strip_suffix("}")
 
 
