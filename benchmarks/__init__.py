@@ -1,6 +1,6 @@
-"""Tidemill and its peers side by side, with exactly-once on. Run `python -m benchmarks` on Linux, with two cores.
+"""Tidemill and its peers side by side. Run `python -m benchmarks` on Linux, with two cores.
 
-`docs/benchmarks.md` has the method.
+`python -m benchmarks.serving` measures reads and subscriptions. `docs/benchmarks.md` has the method.
 
 A workload is an entry in `workloads.py` and its files in `jobs/`. A peer is a module in `engines/`.
 """

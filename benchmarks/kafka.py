@@ -2,14 +2,15 @@
 
 import asyncio
 import struct
+import uuid
 from collections import deque
 from collections.abc import AsyncIterator, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from aiokafka import AIOKafkaClient, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import for_code
+from aiokafka.errors import KafkaError, for_code
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.protocol.produce import ProduceRequest
@@ -30,12 +31,26 @@ class Kafka:
     _admin: AIOKafkaAdminClient
     _client: AIOKafkaClient
 
-    async def exists(self, topic: str) -> bool:
-        return topic in await self._admin.list_topics()
+    async def topics(self) -> list[str]:
+        return await self._admin.list_topics()
 
-    async def create(self, topic: str) -> None:
+    @asynccontextmanager
+    async def scratch_topic(self) -> AsyncIterator[str]:
+        """A new topic, with the broker's times. It is deleted afterwards, as are all that have its name in theirs."""
+        name = f"bench-scratch-{uuid.uuid4().hex[:8]}"
+        await self.create(name, timestamps="LogAppendTime")
+        try:
+            yield name
+        finally:
+            with suppress(KafkaError):  # If the broker is gone, the first error is the one to show.
+                for topic in await self.topics():
+                    if name in topic:
+                        await self.delete(topic)
+
+    async def create(self, topic: str, timestamps: str = "CreateTime") -> None:
         # The backlog's timestamps are old, and a broker's default retention would delete it.
-        wanted = NewTopic(topic, PARTITIONS, 1, topic_configs={"retention.ms": "-1"})
+        settings = {"retention.ms": "-1", "message.timestamp.type": timestamps}
+        wanted = NewTopic(topic, PARTITIONS, 1, topic_configs=settings)
         reply = await self._admin.create_topics([wanted])
         _check(reply.topic_errors[0][1])
         # A new topic's partitions get their leader a moment later.
@@ -54,18 +69,18 @@ class Kafka:
             _check(error)
         return [offset for _, offset in answers]
 
+    async def produce(self, topic: str, batches: Iterable[tuple[int, bytes]]) -> None:
+        """Send one request: partitions, each with a batch."""
+        reply = await self._ask(ProduceRequest(None, 1, 30_000, [(topic, list(batches))]))
+        for _, error, *_ in reply.topics[0][1]:
+            _check(error)
+
     async def append(self, topic: str, batches: Iterable[list[bytes]]) -> None:
         """Append one batch to each partition at a time; a request may hold no more."""
-
-        async def send(abreast: list[bytes]) -> None:
-            reply = await self._ask(ProduceRequest(None, 1, 30_000, [(topic, list(enumerate(abreast)))]))
-            for _, error, *_ in reply.topics[0][1]:
-                _check(error)
-
         in_flight = deque()
         async with asyncio.TaskGroup() as sends:
             for abreast in batches:
-                in_flight.append(sends.create_task(send(abreast)))
+                in_flight.append(sends.create_task(self.produce(topic, enumerate(abreast))))
                 if len(in_flight) > _REQUESTS_IN_FLIGHT:
                     await in_flight.popleft()
 

@@ -2,17 +2,14 @@
 
 import asyncio
 import tempfile
-import uuid
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from aiokafka.errors import KafkaError
-
 from benchmarks.engines import Engine
 from benchmarks.engines.run import Run
+from benchmarks.harness import Bench
 from benchmarks.kafka import Kafka
-from benchmarks.output import Commit, Observer, check_totals
+from benchmarks.output import Commit, Observer, check_totals, rate_over
 from benchmarks.process import Process
 from benchmarks.workloads import Workload
 
@@ -36,61 +33,48 @@ class Result:
     @property
     def rate(self) -> float | None:
         """Events per second, from commit to commit; None if too few commits fell in the measured part."""
-        measured = [commit for commit in self.commits if commit.time >= (1 - MEASURED_SHARE) * self.seconds]
-        if len(measured) < 2:
-            return None
-        first, last = measured[0], measured[-1]
-        return (last.events - first.events) / (last.time - first.time)
+        return rate_over([commit for commit in self.commits if commit.time >= (1 - MEASURED_SHARE) * self.seconds])
 
 
-@dataclass(frozen=True)
-class Bench:
-    kafka: Kafka
-    scratch: Path
-    engine_cpu: int
-    seconds: float
+async def measure(bench: Bench, engine: Engine, workload: Workload, seconds: float) -> Result:
+    kafka = bench.kafka
+    async with kafka.scratch_topic() as sink:
+        with tempfile.TemporaryDirectory(dir=bench.scratch) as directory:
+            run = Run(workload, kafka.servers, sink, Path(directory))
+            with engine.prepare(run) as command, Process(command, bench.engine_cpu, run.log) as process:
+                result = await _watch(kafka, engine, process, run, seconds)
+        if result.checked:
+            await check_totals(kafka, sink, workload.backlog.totals(), engine.transactional)
+        return result
 
-    async def measure(self, engine: Engine, workload: Workload) -> Result:
-        sink = f"bench-totals-{uuid.uuid4().hex[:8]}"
-        await self.kafka.create(sink)
-        try:
-            with tempfile.TemporaryDirectory(dir=self.scratch) as directory:
-                run = Run(workload, self.kafka.servers, sink, Path(directory))
-                with engine.prepare(run) as command, Process(command, self.engine_cpu, run.log) as process:
-                    result = await self._watch(process, run, to_the_end=not engine.is_peer)
-            if result.checked:
-                await check_totals(self.kafka, sink, workload.backlog.totals())
-            return result
-        finally:
-            with suppress(KafkaError):  # If the broker is gone, the first error is the one to show.
-                await self.kafka.delete(sink)
 
-    async def _watch(self, process: Process, run: Run, to_the_end: bool) -> Result:
-        observer, backlog = Observer(self.kafka, run.sink), run.workload.backlog.events
-        progressed = 0.0
-        while observer.events < backlog and (to_the_end or process.age < self.seconds):
-            await asyncio.sleep(_POLL_SECONDS)
-            before = observer.events
-            await observer.catch_up()
-            process.require_running()
-            if observer.events > before:
-                progressed = process.age
-            elif process.age - progressed > _STALL_SECONDS:
-                raise process.failure(f"has been stuck at {before:,} of {backlog:,} events for {_STALL_SECONDS} s")
-        if not observer.commits:
-            raise process.failure(f"committed nothing in {self.seconds:g} s")
-        busy = process.cpu_seconds() / process.age
-        if finished := observer.events >= backlog:
-            await self._wait_until_quiet(run.sink)
-            process.require_running()
-        commits = [Commit(time - process.started, events) for time, events in observer.commits]
-        # The commit that ends the backlog is left out: the engine may have idled before it.
-        timed = [commit for commit in commits if commit.time <= self.seconds and commit.events < backlog]
-        return Result(timed, process.peak_resident_bytes(), busy, checked=finished)
+async def _watch(kafka: Kafka, engine: Engine, process: Process, run: Run, seconds: float) -> Result:
+    observer, backlog = Observer(kafka, run.sink, engine.transactional), run.workload.backlog.events
+    to_the_end, progressed = engine.family is None, 0.0
+    while observer.events < backlog and (to_the_end or process.age < seconds):
+        await asyncio.sleep(_POLL_SECONDS)
+        before = observer.events
+        await observer.catch_up()
+        process.require_running()
+        if observer.events > before:
+            progressed = process.age
+        elif process.age - progressed > _STALL_SECONDS:
+            raise process.failure(f"has been stuck at {before:,} of {backlog:,} events for {_STALL_SECONDS} s")
+    if not observer.commits:
+        raise process.failure(f"committed nothing in {seconds:g} s")
+    busy = process.cpu_seconds() / process.age
+    if finished := observer.events >= backlog:
+        await _wait_until_quiet(kafka, run.sink)
+        process.require_running()
+    commits = [Commit(time - process.started, events) for time, events in observer.commits]
+    # The commit that ends the backlog is left out: the engine may have idled before it.
+    timed = [commit for commit in commits if commit.time <= seconds and commit.events < backlog]
+    return Result(timed, process.peak_resident_bytes(), busy, checked=finished)
 
-    async def _wait_until_quiet(self, topic: str) -> None:
-        """Other keys' last results may come a commit after the marker's."""
-        before = None
-        while (ends := await self.kafka.ends(topic)) != before:
-            before = ends
-            await asyncio.sleep(_QUIET_SECONDS)
+
+async def _wait_until_quiet(kafka: Kafka, topic: str) -> None:
+    """Other keys' last results may come a commit after the marker's."""
+    before = None
+    while (ends := await kafka.ends(topic)) != before:
+        before = ends
+        await asyncio.sleep(_QUIET_SECONDS)
