@@ -18,10 +18,10 @@ MARKER_KEY = "_marker"
 EVENTS_PER_MARKER = 10_000
 # A round gives each partition a run of events that ends in a marker.
 EVENTS_PER_ROUND = PARTITIONS * EVENTS_PER_MARKER
+FIRST_ID = 10**9  # The others follow without a gap.
 
 _SEED = 1
 _EVENTS_PER_BATCH = 125  # About all that fits in 16 KiB, and a divisor of EVENTS_PER_MARKER.
-_FIRST_ID = 10**9
 _FIRST_MILLISECOND = 1_700_000_000_000
 _EVENTS_PER_MILLISECOND = 100
 _REGIONS = ["eu-west", "eu-east", "us-west", "us-east", "ap-west", "ap-east"]
@@ -65,7 +65,7 @@ class Backlog:
             _write_text(_field(events, b"K"), key_names[keys])
             _write_text(_field(events, b"R"), regions[values % len(regions)])
             _write_digits(_field(events, b"V"), values)
-            _write_digits(_field(events, b"I"), _FIRST_ID + ids)
+            _write_digits(_field(events, b"I"), FIRST_ID + ids)
             _write_digits(_field(events, b"T"), _FIRST_MILLISECOND + ids // _EVENTS_PER_MILLISECOND)
             for place, start in enumerate(starts):
                 batches[:, start : start + len(_EVENT)] = events[place::_EVENTS_PER_BATCH]
