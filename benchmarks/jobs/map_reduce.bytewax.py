@@ -13,7 +13,7 @@ from bytewax.run import cli_main
 from librdkafka import CONSUMER, PRODUCER
 from pairs import mapper, reducer
 
-BATCH = 100_000
+BATCH = 50_000
 
 
 class Event(TypedDict):

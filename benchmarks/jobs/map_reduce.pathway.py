@@ -7,7 +7,7 @@ from librdkafka import CONSUMER, PRODUCER
 from pairs import mapper
 
 BATCH = 1024
-BACKLOG = 100_000
+BACKLOG = 500_000  # With no limit, the reader takes most of the core to run ahead.
 
 
 class Event(pw.Schema):

@@ -18,7 +18,7 @@ from benchmarks.serving.subscriber import Subscriber, until_all_have
 from tests.broker import HOST
 
 TARGET_COST = 0.2
-WARM_UP_SECONDS = 3
+WARM_UP_SECONDS = 2
 
 _QUERY, _KEY = "regions", "region"
 
@@ -27,6 +27,7 @@ class _Run(NamedTuple):
     rate: float
     commits: int
     fewest_changes: int  # That any subscriber got while the rate was taken.
+    is_short: bool
 
 
 async def measure(bench: Bench, events: int, subscribers: int, pairs: int, seconds: float) -> AsyncIterator[Finding]:
@@ -43,12 +44,15 @@ async def measure(bench: Bench, events: int, subscribers: int, pairs: int, secon
         f"{this.rate / 1e3:,.0f}/{that.rate / 1e3:,.0f}" for this, that in zip(followed, alone, strict=True)
     )
     changes, commits = sum(run.fewest_changes for run in followed), sum(run.commits for run in followed)
+    notes = f"k events/s with/without: {rates}; each got at least {changes} changes in {commits} commits"
+    if any(run.is_short for run in alone + followed):
+        notes += "; TOO SHORT to be steady"
     yield Finding(
         f"cost of {subscribers:,} subscribers, one stalled",
-        f"{cost:.0%} of the rate",
+        f"{cost:.1%} of the rate",
         f"under {TARGET_COST:.0%}",
         cost < TARGET_COST,
-        f"k events/s with/without: {rates}; each got at least {changes} changes in {commits} commits",
+        notes,
     )
 
 
@@ -56,17 +60,17 @@ async def _run(bench: Bench, backlog: Backlog, count: int, seconds: float) -> _R
     async with AsyncExitStack() as held:
         sink = await held.enter_async_context(bench.kafka.scratch_topic())
         server = await held.enter_async_context(serving(bench, "regions", backlog.topic, sink))
-        warm = time.time() + WARM_UP_SECONDS
         stalled = held.enter_context(_stalled_subscriber(server)) if count else None
         subscribers = [await held.enter_async_context(Subscriber(server, _QUERY, _KEY)) for _ in range(count - 1)]
         await until_all_have(server, subscribers, 1)
-        await asyncio.sleep(warm - time.time())
+        await _until_current(server, subscribers)  # The cost of arriving is left out.
+        await asyncio.sleep(WARM_UP_SECONDS)
 
         start, before = time.time(), [each.events for each in subscribers]
         await asyncio.sleep(seconds)
         end, changes = time.time(), [each.events - had for each, had in zip(subscribers, before, strict=True)]
 
-        await until_all_have(server, subscribers, sum(row["n"] for row in await server.rows(_QUERY)))
+        await _until_current(server, subscribers)
         _require_same_copies(subscribers)
         if stalled and b" 200 " not in stalled.recv(16):
             raise BenchmarkError("The stalled subscriber was refused.")
@@ -76,9 +80,11 @@ async def _run(bench: Bench, backlog: Backlog, count: int, seconds: float) -> _R
     commits = [each for each in observer.commits if start <= each.time <= end and each.events < backlog.events]
     if not (rate := rate_over(commits)):
         raise BenchmarkError("Fewer than two commits fell in the timed part. Give more --events or --seconds.")
-    if commits[-1].time - commits[0].time < seconds / 2:
-        say("That run was TOO SHORT to be steady. Give more --events.")
-    return _Run(rate, len(commits), min(changes, default=0))
+    return _Run(rate, len(commits), min(changes, default=0), commits[-1].time - commits[0].time < seconds / 2)
+
+
+async def _until_current(server: Server, subscribers: list[Subscriber]) -> None:
+    await until_all_have(server, subscribers, sum(row["n"] for row in await server.rows(_QUERY)))
 
 
 def _require_same_copies(subscribers: list[Subscriber]) -> None:

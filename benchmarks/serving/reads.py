@@ -103,10 +103,10 @@ class _Table:
         return await at_rate(READS_PER_SECOND, len(ids), read)
 
     async def read_ranges(self, seconds: float) -> list[float]:
-        waits, deadline = [], time.perf_counter() + seconds
+        waits = []
         for first in self._random.integers(len(self._ids) - RANGE_ROWS, size=1 + _LATER_RANGES):
             ids, start = self._ids[first : first + RANGE_ROWS].tolist(), time.perf_counter()
-            if start > deadline and len(waits) > 1:
+            if sum(waits[1:]) > seconds:
                 break
             waits.append(
                 await self._read(f"key=gte.{scrambled(ids[0])}&key=lte.{scrambled(ids[-1])}", ids, {1}) - start
