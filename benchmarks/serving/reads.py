@@ -74,8 +74,8 @@ async def _read_under_backlog(table: "_Table", keys: int, seconds: float) -> Fin
     )
     (start, before), (end, after) = min(seen), max(seen)
     what, waits = "point read, under a backlog", [wait for due, wait in reads if due < end]
-    if not waits:
-        return Finding(what, "", notes="TOO SHORT: the backlog ended at once. Give more --keys.")
+    if len(waits) < 2 * READS_PER_SECOND:
+        return Finding(what, "", notes="TOO SHORT to judge. Give more --keys or --seconds.")
     notes = f"{_describe(waits)}; the job took {(after - before) / (end - start) / 1e3:,.0f} k events/s"
     return latencies(what, waits, notes, BUSY_TARGET_MS)
 
