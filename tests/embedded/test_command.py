@@ -1,7 +1,9 @@
 """The command as a newcomer meets it, mistakes included."""
 
+import json
 import socket
 import subprocess
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -151,3 +153,31 @@ def test_a_field_that_no_record_has_is_pointed_out(job):
     done = tidemill("run", job, "--once", "--source", "orders=-", stdin=b'{"City": "Oslo", "n": 1}\n' * 100)
     assert "No record of 'orders' so far has the field 'city'" in done.stderr
     assert "'n'" not in done.stderr
+
+
+def json_logs(*arguments, **settings):
+    done = subprocess.run([*COMMAND, "run", *arguments, "--log-format", "json"], capture_output=True, **settings)
+    entries = [json.loads(line) for line in done.stderr.splitlines()]
+    assert all(datetime.fromisoformat(entry["time"]).tzinfo and entry["worker"] == 0 for entry in entries)
+    return done.returncode, entries
+
+
+@pytest.mark.parametrize(("options", "levels"), [([], ["warning", "info"]), (["--log-level", "error"], ["info"])])
+def test_json_logs_have_warnings_and_the_summary(job, options, levels):
+    _, entries = json_logs(job, "--once", "--source", "orders=-", *options, input=b'{"n": 1}\n' * 100)
+    assert [entry["level"] for entry in entries if not entry["message"].endswith("so far")] == levels
+    assert entries[-1]["message"].startswith("100 records read")
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "message"), [(["--memory", "5"], 1, "such as 512MB"), (["--shards", "0"], 2, "--shards")]
+)
+def test_json_logs_have_the_final_error(job, options, status, message):
+    code, (entry,) = json_logs(job, *options)
+    assert (code, entry["level"], message in entry["message"]) == (status, "error", True)
+
+
+def test_json_logs_have_exceptions():
+    code, (entry,) = json_logs(write_job("job.plan = lambda: 1 / 0"))
+    assert (code, entry["message"]) == (1, "ZeroDivisionError: division by zero")
+    assert "job.py" in entry["exception"]

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
 
@@ -23,7 +24,8 @@ def load_job(target: str) -> Job:
     module.__file__ = file
     sys.path.insert(0, str(Path(file).resolve().parent))
     try:
-        exec(compile(source, file, "exec"), vars(module))
+        with redirect_stdout(sys.stderr):  # Standard output is for results.
+            exec(compile(source, file, "exec"), vars(module))
     except SyntaxError as error:
         raise PlanError("".join(traceback.format_exception_only(error)).strip()) from None
     except CODE_ERRORS as error:

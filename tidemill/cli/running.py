@@ -4,16 +4,18 @@ import asyncio
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from functools import partial
 from itertools import chain
 
 import polars as pl
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from tidemill.cli import logs
 from tidemill.cli.process import allow_many_connections, more_workers, stop_on_signals, tune_interpreter
-from tidemill.cli.terminal import counted, print_lines, print_table, show_progress
+from tidemill.cli.terminal import STDERR, counted, print_lines, print_table
 from tidemill.connectors.formats import Json
-from tidemill.errors import SetupError
+from tidemill.errors import SetupError, Unavailable
 from tidemill.service.gateway import Gateway
 from tidemill.service.server import Endpoint, serving
 from tidemill.service.status import totals_of
@@ -48,7 +50,7 @@ async def run(setup: Setup, endpoint: Endpoint | None, others: Sequence[Sequence
 
 async def _to_the_end(worker: Worker, gateway: Gateway, options: Options) -> bool:
     began = time.monotonic()
-    progress = asyncio.create_task(show_progress(worker))
+    progress = asyncio.create_task(_show_progress(worker))
     try:
         await gateway.sync()
     finally:
@@ -63,8 +65,24 @@ async def _to_the_end(worker: Worker, gateway: Gateway, options: Options) -> boo
             await _show(gateway, query)
     totals = totals_of(await gateway.statuses())
     read = counted(totals.read.total(), "record")
-    print(f"{read} read, {totals.rejected.total():,} rejected, in {seconds:.1f} s.", file=sys.stderr)
+    logs.tell(f"{read} read, {totals.rejected.total():,} rejected, in {seconds:.1f} s.")
     return True
+
+
+async def _show_progress(worker: Worker) -> None:
+    """Until cancelled: a bar on a terminal, and otherwise a line now and then."""
+    as_bar = STDERR.is_terminal and not logs.are_json()
+    columns = (TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=STDERR, transient=True, auto_refresh=False, disable=not as_bar) as bar:
+        task = bar.add_task("Starting", total=None)
+        while True:
+            await asyncio.sleep(0.2 if as_bar else 5)
+            with suppress(Unavailable):
+                done, known = worker.readers.term.progress()
+                read = f"{counted(worker.vitals.totals.read.total(), 'record')} so far"
+                bar.update(task, description=read, completed=done, total=known or None, refresh=True)
+                if not as_bar:
+                    logs.tell(f"{read} ({done / known:.0%})" if known else read)
 
 
 async def _show(gateway: Gateway, query: Query) -> None:
@@ -72,7 +90,7 @@ async def _show(gateway: Gateway, query: Query) -> None:
     if rows.height or query.name != REJECTED:
         more = f"The first {SHOWN_ROWS} rows. For all, add --print {query.name}"
         footer = more if following else counted(rows.height, "row")
-        print_table(query.name, query.columns, rows[list(query.columns)].rows(), sys.stdout, footer)
+        print_table(query.name, query.columns, rows[list(query.columns)].rows(), footer)
 
 
 async def _print(worker: Worker, gateway: Gateway, selection: Selection, memory: int) -> None:

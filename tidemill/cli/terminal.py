@@ -1,44 +1,52 @@
 """Shows results to people. Users' text is never taken for markup or control codes."""
 
-import asyncio
 import sys
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from tidemill.errors import SetupError, Unavailable
-from tidemill.stream.worker import Worker
+from tidemill.errors import SetupError
 
+STDERR = Console(stderr=True)  # Logs and the progress bar share it, so that neither draws over the other.
 _CELL = 200
 
 
-def print_table(title: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], file: Any, footer: str = "") -> None:
+def table_of(columns: Sequence[str], rows: Sequence[Sequence[Any]], fold: bool = True) -> Table:
+    """Without `fold`, each row takes one line, and what does not fit is cut."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for index, name in enumerate(columns):
-        numeric = any(type(row[index]) in (int, float) for row in rows)
-        table.add_column(Text(printable(name)), justify="right" if numeric else "left", overflow="fold")
+        numeric = any(type(row[index]) in (int, float, Decimal, Figure) for row in rows)
+        table.add_column(_cell(name, fold), justify="right" if numeric else "left", overflow="fold")
     for row in rows:
-        table.add_row(*map(_cell, row))
-    console = Console(file=file, width=None if file.isatty() else 200)
-    console.print(Text(title, "bold"), table)
+        table.add_row(*(_cell(value, fold) for value in row))
+    return table
+
+
+class Figure(str):
+    """A number that is written out already."""
+
+
+def print_table(title: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], footer: str = "") -> None:
+    console = Console(width=None if sys.stdout.isatty() else 200)
+    console.print(Text(title, "bold"), table_of(columns, rows))
     console.print(Text(f"{footer}\n" if footer else "", "dim"))
 
 
-def print_lines(lines: Iterable[bytes]) -> None:
-    """To the process's real standard output, wherever `print` goes meanwhile."""
+def print_lines(lines: Iterable[bytes]) -> bool:
+    """To the process's real standard output, wherever `print` goes meanwhile. Tell if it takes more."""
     try:
         with open(1, "wb", closefd=False) as output:
             output.write(b"\n".join([*lines, b""]))
     except BrokenPipeError:  # The reader, such as `head`, has enough.
-        pass
+        return False
     except OSError as error:
         raise SetupError(f"The rows cannot be written: {error.strerror}. Send standard output elsewhere.") from None
+    return True
 
 
 def printable(text: str) -> str:
@@ -49,28 +57,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-async def show_progress(worker: Worker) -> None:
-    """Until cancelled: a bar on a terminal, and otherwise a line now and then."""
-    console = Console(stderr=True)
-    columns = (TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    with Progress(
-        *columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("Starting", total=None)
-        while True:
-            await asyncio.sleep(0.2 if console.is_terminal else 5)
-            with suppress(Unavailable):
-                done, known = worker.readers.term.progress()
-                read = f"{counted(worker.vitals.totals.read.total(), 'record')} so far"
-                bar.update(task, description=read, completed=done, total=known or None, refresh=True)
-                if not console.is_terminal:
-                    print(f"{read} ({done / known:.0%})" if known else read, file=sys.stderr)
-
-
-def _cell(value: Any) -> Text:
-    if value is None:
-        return Text("null", "dim")
+def _cell(value: Any, fold: bool) -> Text:
+    if isinstance(value, Text):
+        return value
     if isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")
-    text = f"{value:.10g}" if isinstance(value, float) else str(value)
-    return Text(printable(text if len(text) <= _CELL else text[:_CELL] + "…"))
+    text = "null" if value is None else f"{value:.10g}" if isinstance(value, float) else str(value)
+    text = printable(text if len(text) <= _CELL else text[:_CELL] + "…")
+    return Text(text, "dim" if value is None else "", no_wrap=not fold, overflow="fold" if fold else "ellipsis")
