@@ -142,7 +142,8 @@ def _guess_format(sample: _Sample) -> Format:
     if 2 * len(failures) <= len(lines) or re.match(rb'\s*(\[\s*)?\{\s*"', sample.data):
         return Json()
     format, names, evenness = _find_layout(sample, "\t" if named else None, None)
-    return Csv(format.separator) if len(names) > 1 and len(lines) > 1 and evenness > 0.9 else Text()
+    is_table = str(format.separator) in SEPARATORS and len(names) > 1 and len(lines) > 1 and evenness > 0.9
+    return Csv(format.separator) if is_table else Text()
 
 
 class _Layout(NamedTuple):
