@@ -87,7 +87,7 @@ def test_msgpack_and_text():
     record = {"raw": b"\xff", "at": datetime(2024, 1, 2, tzinfo=UTC), "by_number": {1: 2}}
     assert read("a", msgspec.msgpack.encode(record) * 2)[0] == [{"raw": b"\xff", "at": datetime(2024, 1, 2)}] * 2
     assert read("a.txt", "Well, yes\nOh, no\n")[0] == [{"line": "Well, yes"}, {"line": "Oh, no"}]
-    assert read("log", "12:00 up\n12:01 down\n")[0] == [{"line": "12:00 up"}, {"line": "12:01 down"}]
+    assert read("log", "12:00 up\n12:01 down\x1f\n")[0] == [{"line": "12:00 up"}, {"line": "12:01 down\x1f"}]
 
 
 def test_hostile_names_stay_text():

@@ -27,7 +27,7 @@ SAMPLE_BYTES = 16 << 20
 MAX_FIELDS = 1000  # With more, the names are data.
 _GLANCE_BYTES = 256 << 10
 _TRIED_CELLS = 1000
-_RARE_SEPARATORS = ":^~\x01\x1f"
+_RARE_SEPARATORS = ":^~\x01"
 _MSGPACK_MAPS = (*range(0x80, 0x90), 0xDE, 0xDF)
 _CELL_TYPES: dict[type, pl.DataType] = {
     int: pl.Int64(),
