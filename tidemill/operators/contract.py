@@ -114,6 +114,7 @@ class Keyed(Operator):
 
     keys: tuple[str, ...]
     combines = True  # Whether merging is worth doing before the shuffle, and keeps each partial small.
+    heft = 1  # How much more memory its step takes than a sum's, for as many bytes of partials.
     starts_with_output = False  # Whether it has no keys, and gives rows before any input.
 
     def lift(self, rows: pl.LazyFrame) -> pl.LazyFrame:

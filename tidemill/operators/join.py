@@ -42,6 +42,7 @@ _WAITING, _ROWS, _SERIAL, _OWED = "waiting", "_rows", "_serial", "_owed"
 @dataclass(frozen=True, eq=False)
 class Join(Keyed):
     combines = False
+    heft = 4
 
     keys: tuple[str, ...]
     columns: tuple[tuple[str, ...], tuple[str, ...]]  # Of each side.

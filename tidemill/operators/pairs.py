@@ -148,6 +148,7 @@ class CombineValues(Served):
 
     keys = (KEY,)
     combines = False
+    heft = 4
 
     combiner: Reducer
     reduce: ReduceValues

@@ -79,6 +79,7 @@ class Process(Keyed):
     """Each key has one alarm, in a table ordered by time. It may ring early, so that most calls need not move it."""
 
     combines = False
+    heft = 4
 
     keys: tuple[str, ...]
     columns: tuple[str, ...]

@@ -19,6 +19,8 @@ _GAVE, _ALL = "_gave", "all"
 
 @dataclass(frozen=True, eq=False)
 class Regroup(Served):
+    heft = 4
+
     keys: tuple[str, ...]
     order: tuple[str, ...]  # All other columns.
     function: OnGroups

@@ -18,6 +18,8 @@ _GAVE = "_gave"
 class Remember(Keyed):
     """Keyed by the whole input row. A delete retracts what its insert gave."""
 
+    heft = 4
+
     keys: tuple[str, ...]
     mapper: Mapper
 

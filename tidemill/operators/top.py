@@ -36,6 +36,8 @@ _FIRST, _ALL, _TIE, _AHEAD = "_rows", "all", "_tie", "_ahead"
 
 @dataclass(frozen=True, eq=False)
 class Top(Keyed):
+    heft = 4
+
     keys: tuple[str, ...]
     order: Mapping[str, bool]  # All other columns, and whether descending.
     ranked_by: int  # How many of them rank the rows. The rest only break ties.

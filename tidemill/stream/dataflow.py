@@ -93,8 +93,10 @@ class Dataflow:
 
     @property
     def size(self) -> int:
-        """The bytes that wait for the commit."""
-        return self.results.size + sum(combiner.size for combiner in self._combiners.values())
+        """The bytes that wait for the commit, by what they will cost it."""
+        return self.results.size + sum(
+            self._combiners[node].size * each.heft for node, each in self._plan.tables.items()
+        )
 
     def advance(self, now: int, serial: int) -> Results:
         """Step each table in order, and hand over all that has come out.
