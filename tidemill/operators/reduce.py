@@ -23,6 +23,7 @@ class Reduce(Served):
         self._settles = {}
         self.starts_with_output = not keys
         self.combines = not any(fold.grows for fold in folds.values())
+        self.heft = 1 if all(each.merge is pl.Expr.sum for fold in folds.values() for each in fold.partials) else 3
         self._growing = [name for name, fold in folds.items() if fold.grows]
         for output, fold in folds.items():
             names = [free_name(f"_{output}.{index}", keys) for index in range(len(fold.partials))]

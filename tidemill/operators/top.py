@@ -32,6 +32,7 @@ from tidemill.operators.contract import MAIN, Context, Keyed, Show, Table
 from tidemill.operators.groups import add, copies, following, grouped, listed, listing, past, spans_of
 
 _FIRST, _ALL, _TIE, _AHEAD = "_rows", "all", "_tie", "_ahead"
+_ROWS_PER_KEPT = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,7 @@ class Top(Keyed):
     def merge(self, partials: Batch) -> Batch:
         name, descending = next(iter(self.order.items()))
         dtype = partials.schema[name]
-        if not self.retracts and (dtype.is_numeric() or dtype.is_temporal()):  # A cheap first cut.
+        if not self.retracts and (dtype.is_numeric() or dtype.is_temporal()) and self._has_large_groups(partials):
             by = pl.col(name)
             best = by.drop_nulls().top_k(self.n).min() if descending else by.drop_nulls().bottom_k(self.n).max()
             bound: pl.Expr = pl.when(by.count() >= self.n, *([by.is_not_nan().all()] if dtype.is_float() else [])).then(
@@ -65,6 +66,11 @@ class Top(Keyed):
             bound = bound.over(self.keys) if self.keys else bound
             partials = collect(partials.lazy().filter(bound.is_null() | (by >= bound if descending else by <= bound)))
         return super().merge(partials)
+
+    def _has_large_groups(self, partials: Batch) -> bool:
+        """Only then does a first cut by the first column save more than it costs."""
+        groups = partials[list(self.keys)].hash_rows().approx_n_unique() if self.keys else 1
+        return bool(partials.height > _ROWS_PER_KEPT * self.n * groups)  # type: ignore[operator]
 
     def layouts(self, partials: pl.Schema) -> Mapping[str, Layout]:
         return {MAIN: listing(partials, self.keys, {_FIRST: partials}), _ALL: Layout(partials, self.keys, self.order)}

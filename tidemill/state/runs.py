@@ -54,7 +54,9 @@ def merge(runs: Sequence[pl.DataFrame], keys: Sequence[str]) -> pl.DataFrame:
         visible = np.ones(merged.height + older.height, bool)
         visible[merged.height + hidden] = False
         rows = np.flatnonzero(visible)
-        merged = pl.concat([merged, older], rechunk=True).gather(rows[np.argsort(ranks[rows], kind="stable")])
+        places = pl.Series(rows[np.argsort(ranks[rows], kind="stable")].astype(np.uint32))
+        # A column at a time, so that there is never a third copy of all.
+        merged = pl.DataFrame([pl.concat([each, older[each.name]], rechunk=True).gather(places) for each in merged])
     return merged
 
 

@@ -147,6 +147,8 @@ def _options(memory: int) -> rocksdict.Options:
     options.set_block_based_table_factory(blocks)
     options.set_write_buffer_size(min(memory // 4, 32 << 20))
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
+    options.set_memtable_prefix_bloom_ratio(0.02)  # A bloom filter, since most lookups miss the write buffers.
+    options.set_memtable_whole_key_filtering(True)
     options.set_max_open_files(256)
     options.set_keep_log_file_num(2)
     return options

@@ -1,4 +1,4 @@
-"""For testing jobs: the real worker on a real store, with no broker, no server and no sleeps."""
+"""The real worker on a real store, with no broker, no server and no sleeps."""
 
 import asyncio
 import os
