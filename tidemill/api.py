@@ -2,6 +2,7 @@
 
 from tidemill.blocking import Client
 from tidemill.client import AsyncClient, Change
+from tidemill.connectors.command import command
 from tidemill.connectors.formats import Csv, Debezium
 from tidemill.errors import CodeError, DataError, PlanError, SetupError, StateError, TidemillError, Unreachable
 from tidemill.operators.aggregators import (
@@ -51,6 +52,7 @@ __all__ = [
     "approx_n_unique",
     "approx_quantile",
     "collect",
+    "command",
     "count",
     "first",
     "last",

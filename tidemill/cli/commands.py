@@ -13,6 +13,7 @@ _MODULES = {
     **dict.fromkeys(("run", "reset"), "operating"),
     **dict.fromkeys(("get", "watch", "status", "sync"), "reading"),
     "send": "sending",
+    "streaming": "streaming",
     **dict.fromkeys(("check", "explain", "infer"), "inspecting"),
 }
 

@@ -12,6 +12,7 @@ import polars as pl
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from tidemill.cli import logs
+from tidemill.cli.counters import tell_counters
 from tidemill.cli.process import allow_many_connections, more_workers, stop_on_signals, tune_interpreter
 from tidemill.cli.terminal import STDERR, counted, print_lines, print_table
 from tidemill.connectors.formats import Json
@@ -66,6 +67,7 @@ async def _to_the_end(worker: Worker, gateway: Gateway, options: Options) -> boo
     totals = totals_of(await gateway.statuses())
     read = counted(totals.read.total(), "record")
     logs.tell(f"{read} read, {totals.rejected.total():,} rejected, in {seconds:.1f} s.")
+    tell_counters(totals.counters)
     return True
 
 

@@ -52,6 +52,10 @@ def job_status(setup: Setup, workers: Sequence[Part]) -> dict[str, Any]:
         ],
         "partitions": partitions,
         "queries": [{"name": name, "changes": totals.emitted[name]} for name in setup.plan.own_queries],
+        "counters": [
+            dict(zip(("group", "name", "value"), (*name.split(","), value), strict=True))
+            for name, value in sorted(totals.counters.items())
+        ],
         "steps": [
             {
                 "id": step.number,

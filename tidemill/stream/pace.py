@@ -2,18 +2,19 @@
 
 SHORTEST_STEP = 0.02  # Seconds between commits, when caught up,
 LONGEST_STEP = 1.0  # and under backlog.
-_READ_SECONDS = 0.1
 _FIRST_RECORDS, _MOST_RECORDS = 64, 50_000
 
 
 class Pace:
+    _read_seconds, _fewest_records = 0.1, 1  # What a read should take, and how small time alone may make it.
+
     def __init__(self, memory: int) -> None:
-        self.records = _FIRST_RECORDS  # For the next read, of each source.
+        self.records = max(_FIRST_RECORDS, self._fewest_records)  # For the next read, of each source.
         self.reading_seconds = LONGEST_STEP / 2  # For all the reads of a step.
         self._read_bytes = memory // 32
 
     def after_read(self, records: int, seconds: float, size: int) -> None:
-        load = max(seconds / _READ_SECONDS, size / self._read_bytes)
+        load = max(min(seconds / self._read_seconds, records / self._fewest_records), size / self._read_bytes)
         if load > 1:
             self.records = max(1, min(self.records, int(records / load)))
         else:
@@ -27,3 +28,13 @@ class Pace:
     def after_fault(self) -> None:
         """A step that was too much for a slow link must not come back as large."""
         self.records, self.reading_seconds = min(self.records, _FIRST_RECORDS), self.reading_seconds / 4
+
+
+class ScriptPace(Pace):
+    """A script costs much to start, however few its records, and a reducer reads whole buckets at each commit."""
+
+    _read_seconds, _fewest_records = 2.0, 1000
+
+    def after_step_under_backlog(self, seconds: float) -> None:
+        """Reading gets as long as finishing took, so that commits thin out as they grow dearer."""
+        self.reading_seconds = min(10 * LONGEST_STEP, max(LONGEST_STEP / 2, seconds - self.reading_seconds))

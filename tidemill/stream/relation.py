@@ -17,6 +17,7 @@ from tidemill.operators.join import How
 from tidemill.operators.pairs import KEY, VALUE, PairColumn, Reducer
 from tidemill.operators.process import State
 from tidemill.operators.python import MapBatches, MapRows
+from tidemill.operators.scripts import Script
 from tidemill.rows import RowType
 from tidemill.schema import SchemaLike, to_schema
 from tidemill.stream.checks import (
@@ -29,7 +30,7 @@ from tidemill.stream.checks import (
     require_type,
     storable,
 )
-from tidemill.stream.lowering import groups, joining, ranking, reducing, rows
+from tidemill.stream.lowering import groups, joining, ranking, reducing, rows, scripts
 from tidemill.stream.node import Node
 
 MAX_TOP = 1_000_000
@@ -274,9 +275,9 @@ class Relation:
 
     def map_reduce(
         self,
-        mapper: Callable[[dict[str, Any]], Any],
-        reducer: Reducer,
-        combiner: Reducer | None = None,
+        mapper: Callable[[dict[str, Any]], Any] | Script,
+        reducer: Reducer | Script,
+        combiner: Reducer | Script | None = None,
         *,
         key: Any = None,
         value: Any = None,
@@ -284,12 +285,16 @@ class Relation:
         """A table of `key` and `value`. `mapper(row)` yields pairs, and `reducer(key, values)` returns a value.
 
         `combiner(key, values)` returns one value that can stand for several. Keys and values are any plain data, unless
-        `key=` and `value=` declare the types of the two columns.
+        `key=` and `value=` declare the types of the two columns. A `tm.command` can stand for any of the functions.
         """
-        require_function(mapper, "row")
+        if not isinstance(mapper, Script):
+            require_function(mapper, "row")
         for function in (reducer, *filter(None, [combiner])):
-            require_function(function, "key, values", returns=True)
+            if not isinstance(function, Script):
+                require_function(function, "key, values", returns=True)
         columns = _pair_column(KEY, key), _pair_column(VALUE, value)
+        if isinstance(mapper, Script) or isinstance(reducer, Script) or isinstance(combiner, Script):
+            return Relation(scripts.map_reduce(self.node, mapper, reducer, combiner, *columns))
         return Relation(groups.map_reduce(self.node, mapper, reducer, combiner, *columns))
 
     def _names(self, columns: Sequence[Any]) -> tuple[str, ...]:

@@ -24,6 +24,7 @@ class Tally:
     emitted: Counter[str] = field(default_factory=Counter)  # By query.
     rows: Counter[int] = field(default_factory=Counter)  # That each of the job's steps gave.
     seconds: Counter[int] = field(default_factory=Counter)  # That each took.
+    counters: Counter[str] = field(default_factory=Counter)  # Of scripts, by "GROUP,NAME".
 
     def add(self, other: "Tally") -> None:
         for name, counts in vars(self).items():

@@ -12,6 +12,7 @@ from functools import partial
 from threading import get_ident
 from typing import Any, TypeVar
 
+from tidemill.connectors.reporter import Supervisor, supervisor
 from tidemill.errors import SetupError, Unavailable
 from tidemill.operators.calling import await_all
 from tidemill.state.receipts import receipt_shard
@@ -22,8 +23,9 @@ from tidemill.stream.embedded import EmbeddedLog
 from tidemill.stream.engine import Engine
 from tidemill.stream.failures import users_line
 from tidemill.stream.log import Log, Mark, Step, Term
+from tidemill.stream.lowering.scripts import has_scripts
 from tidemill.stream.options import Setup
-from tidemill.stream.pace import SHORTEST_STEP, Pace
+from tidemill.stream.pace import SHORTEST_STEP, Pace, ScriptPace
 from tidemill.stream.post_queue import Post, PostQueue
 from tidemill.stream.readers import Readers
 from tidemill.stream.vitals import Health, Vitals
@@ -56,6 +58,8 @@ class Worker:
         self._loop = asyncio.get_running_loop()
         awaiter = partial(await_on, users_loop or self._loop)
         self._thread = ThreadPoolExecutor(1, "tidemill-step", await_all.set, (awaiter,))
+        self._scripts = Supervisor()
+        self._thread.submit(supervisor.set, self._scripts)
         self._thread_id = self._thread.submit(get_ident).result()
         self._waiting: dict[asyncio.Future[None], tuple[Mark, int]] = {}
         self._posts = PostQueue()
@@ -63,7 +67,7 @@ class Worker:
         self._awaited = asyncio.Event()  # Someone waits for a commit, which cuts the pause between two short.
         self._stopping = self._stepping = False
         self._task: asyncio.Task[None] | None = None
-        self._pace = Pace(setup.options.memory)
+        self._pace = (ScriptPace if has_scripts(self.plan.steps) else Pace)(setup.options.memory)
         self._step_began, self._committed = 0.0, -_IDLE_SECONDS
 
     async def run(self) -> None:
@@ -80,8 +84,9 @@ class Worker:
             self.readers.close()
 
     def stop(self) -> None:
-        """A step under way is committed first."""
+        """A step under way is committed first, unless a script holds it up."""
         self._stopping = True
+        self._scripts.stopping.set()
         if self._task and not self._stepping:
             self._task.cancel()
 
@@ -151,7 +156,7 @@ class Worker:
                     await self._run_term(term)
             except Unavailable as fault:
                 if str(fault) != self.readers.reason:
-                    logger.warning("%s; recovering.", fault)
+                    logger.warning("%s%s.", fault, "" if self._stopping else "; recovering")
                 self._withdraw(str(fault))
                 self.vitals.recoveries += 1
                 self._pace.after_fault()
@@ -160,6 +165,7 @@ class Worker:
 
     async def _run_term(self, term: Term) -> None:
         self.vitals.restoring(0)
+        self._scripts.take_counts()  # Those of a step that was dropped.
         try:
             engine = await self._compute(Engine, self.setup, self._store, term.shards, term.topic_ids)
             if engine.has_work:
@@ -195,6 +201,7 @@ class Worker:
         step, tally = await self._compute(engine.finish_step, term.positions)
         if step:
             await self._commit(step, term, engine)
+            tally.counters = self._scripts.take_counts()
             self.vitals.totals.add(tally)
         self._stepping = False
         self._posts.answer(receipts)
