@@ -1,5 +1,6 @@
 """`tm.command` in `map_reduce`, with real processes."""
 
+import json
 import random
 import sys
 from collections import Counter
@@ -12,6 +13,7 @@ import polars as pl
 import pytest
 
 import tidemill as tm
+from tests.engine.cluster import Cluster
 from tests.kafka.waiting import until
 from tests.scripts import HANGS, SUM, WORDS, child_is_gone, has_child, piped
 from tidemill.connectors.reporter import MOST_COUNTERS
@@ -48,6 +50,10 @@ def job_of(mapper, reducer=listed, combiner=None, schema=None, **types):
 
 def as_rows(lines):
     return [{"line": line} for line in lines]
+
+
+def as_record(id, text):
+    return {"id": id, "text": text} if text else {"id": id, "_op": "delete"}
 
 
 def result(job, lines=("a b a",)):
@@ -87,8 +93,7 @@ def test_a_mapper_that_sums_its_own_input_stays_exact_under_deletes_and_restarts
     with Driver(job) as driver:
         for size in (150, 20, 1, 20):
             texts = {rng.randrange(150): " ".join(rng.choices("abcdefgh", k=rng.randrange(4))) for _ in range(size)}
-            records = [{"id": id, "text": text} if text else {"id": id, "_op": "delete"} for id, text in texts.items()]
-            driver.send("documents", records)
+            driver.send("documents", [as_record(*each) for each in texts.items()])
             driver.restart()
             held |= texts
             expected = piped("".join(f"{text}\n" for text in held.values()).encode(), WORDS, SUM).decode()
@@ -269,3 +274,17 @@ def test_a_slow_start_does_not_shrink_reads_but_large_records_do():
 def test_a_wrong_command_is_refused(program, options):
     with pytest.raises(tm.PlanError):
         tm.command(program, **options)
+
+
+def test_several_workers_agree_with_one_pipeline(store):
+    job, rng, held = tm.Job("test"), random.Random(0), {}
+    documents = job.table("documents", {"id": int, "text": str}, key="id").select("text")
+    job.query("counts", documents.map_reduce(tm.command(WORDS), tm.command(SUM), value=int), key="key")
+    cluster = Cluster(job, store, rng, 5, 1 << 30)
+    for _ in range(6):
+        texts = {rng.randrange(12): " ".join(rng.choices("abcdefgh", k=rng.randrange(4))) for _ in range(8)}
+        cluster.send("documents", [json.dumps(as_record(*each)).encode() for each in texts.items()])
+        cluster.rebalance()
+        held |= texts
+    cluster.sync()
+    assert dict(cluster.frame("counts").rows()) == Counter(" ".join(held.values()).split())
