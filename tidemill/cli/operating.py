@@ -1,5 +1,6 @@
 """The commands that work on a job's state: `run` and `reset`."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -19,10 +20,18 @@ from tidemill.cli.options import (
     state_option,
     token_option,
 )
+from tidemill.durations import milliseconds
 from tidemill.errors import SetupError, named
 from tidemill.service.server import Endpoint
 from tidemill.stream.directory import job_folder
 from tidemill.stream.options import MAX_SHARDS, Options, memory_size, set_up
+
+
+def _seconds(given: str) -> float:
+    plain = re.fullmatch(r"(\d+(?:\.\d+)?)s?", given)
+    if not (seconds := float(plain[1]) if plain else milliseconds(given) / 1000):
+        raise click.BadParameter("give a time above zero, such as 90s or 2h.")
+    return seconds
 
 
 @click.command(short_help="Run a job, and serve its queries.")
@@ -45,6 +54,12 @@ from tidemill.stream.options import MAX_SHARDS, Options, memory_size, set_up
     help="For each worker's state and buffers.",
 )
 @option("--once", is_flag=True, help="Stop at the end of the input, and show the results.")
+@option(
+    "--timeout",
+    metavar="DURATION",
+    callback=lambda context, parameter, given: given and _seconds(given),
+    help="Commit and stop after so long, such as 90s or 2h. With --once, that is a failure.",
+)
 @option("--print", "printed", metavar="QUERY", help="With --once, write this query's rows as JSON lines.")
 @option(
     "--replication",
@@ -79,6 +94,7 @@ def run(
     token: str | None,
     advertise: str | None,
     log_level: str | None,
+    timeout: float | None,
     **given: Any,
 ) -> None:
     """Run the job in the Python file JOB, and serve its queries. Write FILE:VARIABLE if the file makes several.
@@ -108,7 +124,9 @@ def run(
     # Variables are inherited, so a token that came in one shows on no command line.
     others = [[sys.executable, "-m", "tidemill", *sys.argv[1:], f"--worker={number}"] for number in range(1, workers)]
     uvloop.run(
-        running.run(set_up(plan, options), Endpoint(listen, token, advertise, **tls) if listen else None, others)
+        running.run(
+            set_up(plan, options), Endpoint(listen, token, advertise, **tls) if listen else None, others, timeout
+        )
     )
 
 

@@ -15,6 +15,7 @@ from contextlib import asynccontextmanager, suppress
 from tidemill.errors import SetupError
 
 STOP_SECONDS = 9
+_TIMED_OUT_SECONDS = 4
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 logger = logging.getLogger("tidemill")
@@ -37,26 +38,38 @@ def allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
-def stop_on_signals(stop: Callable[[], None], with_parent: bool) -> None:
-    """A worker that another started stops too when its standard input closes, which outlasts even a kill."""
-    loop = asyncio.get_running_loop()
+class Stopping:
+    """Stops a worker on a signal or a timeout, and ends the process if its step will not end.
 
-    def give_up() -> None:
-        logger.error("The step did not end within %d s, and is dropped. The next start does it again.", STOP_SECONDS)
-        os._exit(1)
+    A worker that another started stops too when its standard input closes, which outlasts even a kill.
+    """
 
-    def begin_stopping() -> None:
+    def __init__(self, stop: Callable[[], None], with_parent: bool, timeout: float | None) -> None:
+        self.timed_out = False
+        self._stop, self._with_parent, self._loop = stop, with_parent, asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            self._loop.add_signal_handler(number, self._begin, STOP_SECONDS)
         if with_parent:
-            loop.remove_reader(0)
-        deadline = threading.Timer(STOP_SECONDS, give_up)
+            self._loop.add_reader(0, self._begin, STOP_SECONDS)
+        if timeout is not None:
+            self._loop.call_later(timeout, self._time_out, timeout)
+
+    def _time_out(self, seconds: float) -> None:
+        self.timed_out = True
+        logger.warning("The --timeout of %g s is up, so the job stops.", seconds)
+        self._begin(_TIMED_OUT_SECONDS)
+
+    def _begin(self, seconds: float) -> None:
+        def give_up() -> None:
+            logger.error("The step did not end within %d s, and is dropped. The next start does it again.", seconds)
+            os._exit(1)
+
+        if self._with_parent:
+            self._loop.remove_reader(0)
+        deadline = threading.Timer(seconds, give_up)
         deadline.daemon = True
         deadline.start()
-        stop()
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, begin_stopping)
-    if with_parent:
-        loop.add_reader(0, begin_stopping)
+        self._stop()
 
 
 @asynccontextmanager

@@ -13,7 +13,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from tidemill.cli import logs
 from tidemill.cli.counters import tell_counters
-from tidemill.cli.process import allow_many_connections, more_workers, stop_on_signals, tune_interpreter
+from tidemill.cli.process import Stopping, allow_many_connections, more_workers, tune_interpreter
 from tidemill.cli.terminal import STDERR, counted, print_lines, print_table
 from tidemill.connectors.formats import Json
 from tidemill.errors import SetupError, Unavailable
@@ -30,14 +30,14 @@ SHOWN_ROWS = 20
 _PRINTED_ROWS = 50_000
 
 
-async def run(setup: Setup, endpoint: Endpoint | None, others: Sequence[Sequence[str]]) -> None:
+async def run(setup: Setup, endpoint: Endpoint | None, others: Sequence[Sequence[str]], timeout: float | None) -> None:
     """`others` are the commands of the further workers."""
     options = setup.options
     async with serving(setup, endpoint) as gateway:
         worker = gateway.worker
         tune_interpreter()
         allow_many_connections()
-        stop_on_signals(worker.stop, with_parent=options.worker > 0)
+        stopping = Stopping(worker.stop, options.worker > 0, None if options.worker else timeout)
         # What the job's own code prints must not mix with the rows.
         with redirect_stdout(sys.stderr if options.printed else sys.stdout):
             async with more_workers(others, worker.stop, worker.opened):
@@ -45,6 +45,8 @@ async def run(setup: Setup, endpoint: Endpoint | None, others: Sequence[Sequence
                     await worker.run()
                     return
                 finished = await while_running(worker, _to_the_end(worker, gateway, options))
+    if not finished and stopping.timed_out:
+        raise SetupError("The job timed out before the end of the input, so there are no results. Raise --timeout.")
     if not finished:
         raise SetupError("Stopped before the end of the input, so there are no results.")
 

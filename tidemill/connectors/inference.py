@@ -157,7 +157,7 @@ def _find_layout(sample: _Sample, separator: str | None, has_header: bool | None
     glance, tables = sample.glance(), {}
     for each in separator or [each for each in SEPARATORS + _RARE_SEPARATORS if each.encode() in glance.data] or ",":
         format = Csv(each, has_header=False)
-        rows = [format._layout(row, ()).names for row in glance.cut(format)["items"][: 2 * HEADER_LINES]]
+        rows = [format.layout(row, ()).names for row in glance.cut(format)["items"][: 2 * HEADER_LINES]]
         count, width = max(((n, width) for width, n in Counter(map(len, rows)).items()), default=(0, 0))
         if separator or each in SEPARATORS or count == len(rows):
             tables[each] = (width > 1, each in SEPARATORS, count, width), rows

@@ -26,7 +26,7 @@ _QUOTED = r' *"(?:[^"]|"")*" *'
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
 
 
-class _Layout(NamedTuple):
+class Layout(NamedTuple):
     separator: str
     names: tuple[str, ...]  # Of each cell: as the schema spells it, if it has that column.
 
@@ -54,7 +54,7 @@ class Csv(Format):
             if found is None:
                 return Cut([], [], 0, 0)
             header, start = lines[found], found + 1
-        separator = self._layout(header, columns).separator
+        separator = self.layout(header, columns).separator
         numbers: Sequence[int] = range(start, len(lines))
         values, count = lines[start:], len(lines)
         if b'"' in data and any(line.count(b'"') % 2 for line in values):
@@ -72,7 +72,7 @@ class Csv(Format):
         return Cut(values, numbers, count, size, header)
 
     def decode(self, values: list[Any], row_type: RowType, header: bytes | None, columns: Sequence[str]) -> Decoded:
-        separator, names = self._layout(header, columns)
+        separator, names = self.layout(header, columns)
         lines, failures = decode_lines(values)
         cells = _Cells(lines.fill_null(""), separator)
         for index in cells.misquoted:
@@ -99,16 +99,16 @@ class Csv(Format):
         lines = text.encode().splitlines(keepends=True)
         return [b"".join(lines[first:end])[:-1] for first, end in _spans(lines, 0, separator, final=True)]
 
-    def _layout(self, header: bytes | None, columns: Sequence[str]) -> _Layout:
+    def layout(self, header: bytes | None, columns: Sequence[str]) -> Layout:
         if header is None:
-            return _Layout(self.separator or ",", tuple(columns))
+            return Layout(self.separator or ",", tuple(columns))
         return _read_header(header, self.separator or SEPARATORS, tuple(columns))
 
     def _find_header(self, lines: list[bytes], columns: Sequence[str], certain: bool) -> int | None:
         """The first line that names every column. A title may stand above it."""
         candidates = []
         for number, line in enumerate(lines[:HEADER_LINES]):
-            if any(names := self._layout(line, columns).names):
+            if any(names := self.layout(line, columns).names):
                 if twice := [name for name in columns if names.count(name) > 1]:
                     raise DataError(f"the header has the column {twice[0]!r} twice. Rename one of them")
                 if set(columns) <= set(names):
@@ -162,7 +162,7 @@ def _plain_name(name: str) -> str:
 
 
 @lru_cache(256)
-def _read_header(header: bytes, separators: str, columns: tuple[str, ...]) -> _Layout:
+def _read_header(header: bytes, separators: str, columns: tuple[str, ...]) -> Layout:
     """A name matches in any letter case, and with spaces or hyphens for underscores."""
     spelling = {_plain_name(name): name for name in columns}
     layouts = []
@@ -171,7 +171,7 @@ def _read_header(header: bytes, separators: str, columns: tuple[str, ...]) -> _L
         exact = set(cells) & set(columns)
         matches = [spelling.get(_plain_name(cell), cell) for cell in cells]
         names = (cell if cell in exact or match in exact else match for cell, match in zip(cells, matches, strict=True))
-        layouts.append(_Layout(separator, tuple(names)))
+        layouts.append(Layout(separator, tuple(names)))
     return max(layouts, key=lambda layout: (len(set(layout.names) & set(columns)), len(layout.names)))
 
 
