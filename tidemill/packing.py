@@ -8,9 +8,11 @@ import dataclasses
 import enum
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -45,11 +47,17 @@ _KINDS: dict[type, tuple[int, Callable[[Any], Any], Callable[[Any], Any]]] = {
     complex: (13, lambda number: [number.real, number.imag], lambda parts: complex(*parts)),
     Fraction: (14, lambda number: list(number.as_integer_ratio()), lambda parts: Fraction(*parts)),
 }
+_ATOMS = {type(None), bool, int, float, str, bytes}
+_pack_atoms = msgpack.Packer().pack
+_as_extension = partial(tuple.__new__, msgpack.ExtType)
 _READERS = {code: read for code, _, read in _KINDS.values()}
 
 
 def pack(value: Any, as_key: bool = False, depth: int = 0) -> bytes:
     """Equal keys have equal bytes, whatever the order of their dicts. Raises TypeError or ValueError."""
+    if type(value) is tuple and _ATOMS.issuperset(map(type, value)):  # The usual case, in a quarter of the time.
+        with suppress(OverflowError):
+            return bytes(_pack_atoms(_as_extension((_KINDS[tuple][0], _pack_atoms(value)))))
     if depth > MAX_DEPTH:
         raise ValueError(f"a value nests more than {MAX_DEPTH} deep, or contains itself")
 

@@ -1,14 +1,15 @@
 """Classic MapReduce: a mapper gives pairs of a key and a value, and a reducer makes one value of each key's."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import polars as pl
 
-from tidemill.batch import CODE_ERRORS, SLOT, WEIGHT, Batch, isolate, items_of, lists_of, no_origin
+from tidemill.batch import CARRIED, CODE_ERRORS, SLICE, SLOT, WEIGHT, Batch, isolate, items_of, lists_of, no_origin
 from tidemill.layout import Layout
 from tidemill.objects import OBJECTS, from_python, to_python
 from tidemill.operators.calling import by_slot, for_each_key, is_async, misfit, snapshot
@@ -17,12 +18,13 @@ from tidemill.operators.groups import copies, grouped
 from tidemill.operators.python import Gave, RowMapper, spell_columns
 from tidemill.operators.regroup import given_rows, replace_output
 from tidemill.packing import pack
-from tidemill.rows import Decoded, RowType
+from tidemill.rows import Decoded, RowType, to_dicts
 
 KEY, VALUE = "key", "value"
 Reducer = Callable[[Any, list[Any]], Any]
 
 _COMBINED, _GAVE = "_rows", "_gave"
+_VALUES_PER_CALL = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,13 +72,10 @@ class MapPairs(RowMapper):
         return pl.Schema({KEY: self.key.dtype, VALUE: OBJECTS})
 
     def apply(self, batch: Batch) -> tuple[Batch, list[Failure]]:
-        if self.combiner is None or is_async(self.combiner):
-            return super().apply(batch)
-        calls = list(self.calls(batch))
-        if not any(gave.errors for gave in calls):
-            with suppress(*CODE_ERRORS):  # Without the combiner, a fault shows again with its record or its key.
-                return self._combined(calls, self.combiner), []
-        return self.assemble(batch, calls)
+        if self.combiner and not (is_async(self.combiner) or is_async(self.function)):
+            with suppress(*CODE_ERRORS):  # Mapped again without the combiner, a fault shows with its record or its key.
+                return self._combined(batch, self.combiner), []
+        return super().apply(batch)
 
     def loop(self, function: Callable[[Any], Any], rows: list[Any], gave: Gave) -> None:
         (keys, values), ends, errors = gave
@@ -98,23 +97,32 @@ class MapPairs(RowMapper):
         keys, values = self.key.convert(columns[0]), ANY_VALUE.convert(columns[1])
         return Decoded(keys.rows.hstack(values.rows), keys.failures | values.failures)
 
-    def _combined(self, calls: Iterable[Gave], combiner: Reducer) -> Batch:
-        # A dict would take 1, 1.0 and True for one key, and keep whichever came first.
-        plain: defaultdict[Any, list[Any]] = defaultdict(list)
-        packed: dict[bytes, tuple[Any, list[Any]]] = {}
-        for (keys, values), _, _ in calls:
-            if set(map(type, keys)) <= {str, int}:
-                deque(map(list.append, map(plain.__getitem__, keys), values), maxlen=0)
-                continue
-            for key, value in zip(keys, values, strict=True):
-                packed.setdefault(pack(key, as_key=True), (key, []))[1].append(value)
-        columns: list[list[Any]] = [[], []]
-        for key, values in (*plain.items(), *packed.values()):
-            is_single = len(values) == 1
-            if (value := values[0] if is_single else combiner(key, values)) is not None or is_single:
-                columns[0].append(key)
-                columns[1].append(value)
-        rows, failures = self.convert(columns)
+    def _combined(self, batch: Batch, combiner: Reducer) -> Batch:
+        # A dict would take 1, 1.0 and True for one key, and keep whichever came first. So others go by their bytes.
+        groups: defaultdict[Any, list[Any]] = defaultdict(list)
+        others: dict[bytes, Any] = {}
+        uncombined, function = 0, self.function
+        for rows in batch.drop(CARRIED).iter_slices(SLICE // 2):
+            for row in to_dicts(rows):
+                for pair in function(row) or ():
+                    key, value = pair if type(pair) is tuple else _as_pair(pair)
+                    try:
+                        hash(value)
+                    except TypeError:
+                        value = snapshot(value)
+                    if type(key) is not str and type(key) is not int:
+                        if (packed := pack(key, as_key=True)) not in others:
+                            others[packed] = snapshot(key)
+                        key = packed
+                    groups[key].append(value)
+            if (uncombined := uncombined + rows.height) >= _VALUES_PER_CALL * len(
+                groups
+            ):  # While they are in the cache.
+                _combine(groups, others, combiner)
+                uncombined = 0
+        _combine(groups, others, combiner)
+        keys = [others.get(key, key) for key, values in groups.items() if values]
+        rows, failures = self.convert([keys, list(chain.from_iterable(groups.values()))])
         if failures:
             raise TypeError("a pair does not fit")
         return rows.with_columns(pl.lit(1, pl.Int64).alias(WEIGHT), no_origin)
@@ -188,6 +196,13 @@ class CombineValues(Served):
 
     def describe(self, show: Show) -> str:
         return f"combine and reduce to {spell_columns(self.output)}"
+
+
+def _combine(groups: dict[Any, list[Any]], others: Mapping[Any, Any], combiner: Reducer) -> None:
+    for key, values in groups.items():
+        if len(values) > 1:
+            combined = combiner(others.get(key, key), values)
+            groups[key] = [] if combined is None else [combined]
 
 
 def _as_pair(given: Any) -> Any:

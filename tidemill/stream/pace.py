@@ -2,7 +2,7 @@
 
 SHORTEST_STEP = 0.02  # Seconds between commits, when caught up,
 LONGEST_STEP = 1.0  # and under backlog.
-_FIRST_RECORDS, _MOST_RECORDS = 64, 50_000
+_FIRST_RECORDS, _MOST_RECORDS = 64, 100_000
 
 
 class Pace:

@@ -11,7 +11,7 @@ from tidemill.batch import ID, Batch, collect
 from tidemill.errors import PlanError
 from tidemill.operators.contract import Arrive, Fusable, Keyed, Served
 from tidemill.operators.hold import COPY, HoldByKey, HoldCopies
-from tidemill.operators.python import RowMapper
+from tidemill.operators.python import MapRows
 from tidemill.operators.reduce import Reduce
 from tidemill.operators.versions import Versions
 from tidemill.stream.node import Node, Source, columns_in_use, upstream
@@ -139,7 +139,7 @@ class Plan:
         return Plan(self.name, {name: replace(query, sink=None) for name, query in self.own_queries.items()})
 
     def feeds_only_python(self, node: Node) -> bool:
-        return node not in self.queries_on and all(isinstance(each.operator, RowMapper) for each in self._readers[node])
+        return node not in self.queries_on and all(isinstance(each.operator, MapRows) for each in self._readers[node])
 
     def _chain_from(self, node: Node) -> Chain:
         """Steps fuse for as long as only the next one needs their output.
