@@ -3,7 +3,7 @@
 It is a record with one field filled. Integers and text have their own, so they cost no packing and sort as expected.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
@@ -69,6 +69,17 @@ def inferred(rows: pl.DataFrame, nested: bool = False) -> pl.DataFrame:
     With `nested`, lists, tuples and dicts become lists and records if they fit, and integers among floats, floats.
     """
     return rows.with_columns(_inferred(column, nested) for column in rows if holds_objects(column.dtype))
+
+
+def in_python_order(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
+    """Packed values are stored in the order of their bytes, which is not that of floats or tuples."""
+    if not any(simplest(rows[name]).dtype == OBJECTS for name in key):
+        return rows
+    keys = list(zip(*(to_python(rows[name]) for name in key), strict=True))
+    try:
+        return rows.gather(sorted(range(rows.height), key=keys.__getitem__))
+    except (TypeError, ArithmeticError):
+        return rows
 
 
 def as_json_texts(column: pl.Series) -> pl.Series:

@@ -6,7 +6,8 @@ imports or calls anything: where no loaded class has that name, it gives the pla
 
 import dataclasses
 import enum
-from collections import Counter, OrderedDict
+import math
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -21,11 +22,23 @@ MAX_DEPTH = 64
 
 _INSTANCE = 0
 _classes: dict[str, type | None] = {}
+_FACTORIES: list[Any] = [None, int, float, str, list, set, dict, Counter, deque]  # Of a defaultdict, stored by place.
+_PLAIN = "Use numbers, text, bytes, dates, tuples, lists, sets, dicts or dataclasses"
+_WAYS_OUT = {
+    "coroutine": "Write the function as `async def`, and await the call in it",
+    "generator": "Make a list of it",
+}
 
 
 def _zoned(parts: list[Any]) -> datetime:
     moment = datetime.fromisoformat(parts[0]).replace(fold=parts[1])
     return moment.replace(tzinfo=ZoneInfo(parts[2])) if parts[2] else moment
+
+
+def _with_factory(items: defaultdict[Any, Any]) -> list[Any]:
+    if items.default_factory not in _FACTORIES:
+        raise TypeError("a defaultdict is stored only with a factory such as int, list or set. Make a dict of it")
+    return [_FACTORIES.index(items.default_factory), dict(items)]
 
 
 # Each type's code in the stored format, how it becomes simpler data, and the way back.
@@ -44,6 +57,8 @@ _KINDS: dict[type, tuple[int, Callable[[Any], Any], Callable[[Any], Any]]] = {
     OrderedDict: (12, dict, OrderedDict),
     complex: (13, lambda number: [number.real, number.imag], lambda parts: complex(*parts)),
     Fraction: (14, lambda number: list(number.as_integer_ratio()), lambda parts: Fraction(*parts)),
+    defaultdict: (15, _with_factory, lambda parts: defaultdict(_FACTORIES[parts[0]], parts[1])),
+    deque: (16, lambda items: [list(items), items.maxlen], lambda parts: deque(*parts)),
 }
 _READERS = {code: read for code, _, read in _KINDS.values()}
 
@@ -57,7 +72,7 @@ def pack(value: Any, as_key: bool = False, depth: int = 0) -> bytes:
         code, simpler = _simplified(item)
         return msgpack.ExtType(code, pack(simpler, as_key, depth + 1))
 
-    return msgpack.packb(_sorted(value) if as_key else value, strict_types=True, default=extension)  # type: ignore[no-any-return]
+    return msgpack.packb(_canonical(value) if as_key else value, strict_types=True, default=extension)  # type: ignore[no-any-return]
 
 
 def unpack(packed: bytes) -> Any:
@@ -76,10 +91,8 @@ def _simplified(value: Any) -> tuple[int, Any]:
     elif isinstance(value, tuple) and hasattr(kind, "_fields"):
         fields = dict(zip(kind._fields, value, strict=True))
     else:
-        raise TypeError(
-            f"a {kind.__name__} cannot be stored. Use numbers, text, bytes, dates, tuples, lists, sets, dicts or "
-            "dataclasses"
-        )
+        way_out = "Call its tolist()" if kind.__module__ == "numpy" else _WAYS_OUT.get(kind.__name__, _PLAIN)
+        raise TypeError(f"a value of type {kind.__name__} cannot be stored. {way_out}")
     _classes[name := _name_of(kind)] = kind
     return _INSTANCE, [name, list(fields), list(fields.values())]
 
@@ -123,7 +136,9 @@ def _loaded_classes(base: type, seen: set[type]) -> Iterator[type]:
             yield from _loaded_classes(kind, seen)
 
 
-def _sorted(value: Any) -> Any:
+def _canonical(value: Any) -> Any:
+    if type(value) is float:  # As in a typed column, the zeros are one key, and so are all NaNs.
+        return math.nan if math.isnan(value) else value + 0.0
     if type(value) is dict:
-        return {key: _sorted(value[key]) for key in sorted(value, key=pack)}
-    return list(map(_sorted, value)) if type(value) is list else value
+        return {key: _canonical(value[key]) for key in sorted(value, key=pack)}
+    return list(map(_canonical, value)) if type(value) is list else value

@@ -1,11 +1,13 @@
 """Users' own aggregators."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import polars as pl
 
-from tidemill.batch import weight
+from tidemill.batch import CODE_ERRORS, weight
 from tidemill.errors import PlanError
+from tidemill.operators.expressions import require_row_wise
 from tidemill.operators.folds import Aggregate, Fold, Partial, Values, expression, unbagged
 
 _PARTIAL = "partial"
@@ -33,9 +35,11 @@ class Aggregator(Aggregate):
             return pl.when(partials.count() > 0).then(merge(partials.drop_nulls()))
 
         def fit(values: Values) -> Fold:
-            lifted = values.column.cast(_merged_type(merge, values.dtype))
+            dtype = _merged_type(merge, values.dtype)
+            require_row_wise(finish(pl.col(_PARTIAL)), pl.Schema({_PARTIAL: dtype}))
+            lifted = values.column.cast(dtype)
             if values.retracts and scale is None:
-                folded = pl.element().cast(_merged_type(merge, values.dtype))
+                folded = pl.element().cast(dtype)
 
                 def anew(bag: pl.Expr) -> pl.Expr:
                     merged = unbagged(bag).list.eval(merge_present(folded)).list.first()
@@ -43,18 +47,24 @@ class Aggregator(Aggregate):
 
                 return Fold((values.bag(),), anew, grows=True)
             if values.retracts and scale:
-                scaled = scale(lifted, weight).cast(_merged_type(merge, values.dtype))
+                scaled = scale(lifted, weight).cast(dtype)
                 lifted = pl.when(values.column.is_not_null()).then(scaled)
             partials = Partial(lifted, merge_present), values.count()
             return Fold(partials, lambda merged, n: pl.when(n != 0).then(finish(merged)))
 
-        for name, function in {"merge": merge, "finish": finish}.items():
-            if not callable(function) or not isinstance(function(pl.col(_PARTIAL)), pl.Expr):
-                raise PlanError(
-                    f"An Aggregator's {name} takes an expression and returns one, as lambda p: p.sum() does."
-                )
+        _require_expression("merge", "lambda p: p.sum()", merge, pl.col(_PARTIAL))
+        _require_expression("finish", "lambda p: p.sqrt()", finish, pl.col(_PARTIAL))
+        if scale is not None:
+            _require_expression("scale", "lambda p, weight: p * weight", scale, pl.col(_PARTIAL), weight)
         options = f"merge={merge(pl.col(_PARTIAL))}, scaled={scale is not None}"
         super().__init__("Aggregator", expression("Aggregator", lift), fit, options=options)
+
+
+def _require_expression(name: str, example: str, function: Callable[..., object], *arguments: pl.Expr) -> None:
+    with suppress(*CODE_ERRORS):
+        if isinstance(function(*arguments), pl.Expr):
+            return
+    raise PlanError(f"An Aggregator's {name} makes a Polars expression of expressions, as {example} does.")
 
 
 def _merged_type(merge: Callable[[pl.Expr], pl.Expr], lifted: pl.DataType) -> pl.DataType:

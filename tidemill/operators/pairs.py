@@ -192,5 +192,7 @@ class CombineValues(Served):
 
 def _as_pair(given: Any) -> Any:
     if not isinstance(given, tuple | list):
-        raise TypeError(f"the mapper gave {given!r:.80} where a pair was due; write `yield key, value`")
+        raise TypeError(
+            f"the mapper gave {given!r:.80} where a pair was due; write `yield key, value`, or return a list of pairs"
+        )
     return given

@@ -71,7 +71,10 @@ class State:
         if self.value is None and not self._timers:
             return None, None
         times = [*self._timers.values(), *([] if self._expires is None else [self._expires])]
-        return pack([self.value, self._timers, self._expires]), min(times, default=None)
+        try:
+            return pack([self.value, self._timers, self._expires]), min(times, default=None)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"in state.value, {error}") from None
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +85,7 @@ class Process(Keyed):
     heft = 4
 
     keys: tuple[str, ...]
+    names: tuple[str, ...]  # Of the keys, as the job has them.
     columns: tuple[str, ...]
     function: Callable[[Any, list[dict[str, Any]], State], Any]
     output: RowType
@@ -107,7 +111,8 @@ class Process(Keyed):
             rung = alarms.earliest(_ALARMS_PER_SHARD).filter(pl.col(_DUE) <= now).select(*self.keys, pl.col(WEIGHT) * 0)
             partials = pl.concat([partials, context.table.place(rung)], how="diagonal").sort(HASH, maintain_order=True)
         groups, partials = grouped(partials, self.keys)
-        keys, stored = groups.select(self.keys or HASH), context.table.get(groups)
+        stored = context.table.get(groups)
+        keys = groups.select([pl.col(key).alias(name) for key, name in zip(self.keys, self.names, strict=True)] or HASH)
         partials = partials.filter(pl.col(WEIGHT) > 0)
         rows = by_slot(to_dicts(partials[list(self.columns)]), partials[SLOT], groups.height)
         states = [State(now) for _ in rows]
@@ -154,8 +159,8 @@ class Process(Keyed):
 
     def grows_with(self) -> str:
         return (
-            f"each distinct {', '.join(self.keys)} that keeps a value; set a ttl" if self.keys and not self.ttl else ""
+            f"each distinct {', '.join(self.names)} that keeps a value; set a ttl" if self.keys and not self.ttl else ""
         )
 
     def describe(self, show: Show) -> str:
-        return f"process by {', '.join(self.keys)} to {spell_columns(self.output.schema)}"
+        return f"process by {', '.join(self.names)} to {spell_columns(self.output.schema)}"

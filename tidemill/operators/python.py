@@ -145,17 +145,20 @@ class MapBatches(Mapper):
         return pl.concat(frames).with_columns(pl.lit(1, pl.Int64).alias(WEIGHT), no_origin), failures
 
     def call(self, rows: pl.DataFrame) -> pl.DataFrame:
-        rows = inferred(rows, nested=True)
-        result = unwrap(awaited(self.function, [(rows,)])[0]) if is_async(self.function) else self.function(rows)
-        return pl.DataFrame(list(self._conform(as_frame(result))))
+        typed = inferred(rows, nested=True)
+        result = unwrap(awaited(self.function, [(typed,)])[0]) if is_async(self.function) else self.function(typed)
+        return pl.DataFrame(list(self._conform(as_frame(result), rows)))
 
-    def _conform(self, result: pl.DataFrame) -> Iterable[pl.Series]:
+    def _conform(self, result: pl.DataFrame, rows: pl.DataFrame) -> Iterable[pl.Series]:
         for name, dtype in self.output.items():
             if name not in result:
                 raise TypeError(f"the function's frame has no column {name!r}; it has {', '.join(result.columns)}")
             given = result[name]
             if dtype == OBJECTS:
-                yield from_python(name, to_python(given))
+                values = to_python(given)
+                if given.dtype == pl.List and name in rows and set(map(type, to_python(rows[name]))) == {tuple}:
+                    values = [each if each is None else tuple(each) for each in values]  # They went in as lists.
+                yield from_python(name, values)
                 continue
             column = given.cast(dtype)
             if given.dtype not in (dtype, pl.Null) and not column.cast(given.dtype).equals(given):

@@ -44,7 +44,8 @@ def as_msgpack(rows: pl.DataFrame, cursor: str, following: str | None) -> bytes:
     columns = []
     for column in rows:
         if holds_objects(column.dtype):  # As JSON has them.
-            columns.append(from_python(column.name, list(map(msgspec.json.decode, as_json_texts(column)))))
+            values = [json.loads(text, parse_int=_narrow) for text in as_json_texts(column)]
+            columns.append(from_python(column.name, values))
             continue
         try:
             columns.append(column.cast(_with_wide_as(column.dtype, pl.Int64)))
@@ -70,12 +71,21 @@ def as_arrow(rows: pl.DataFrame, first: bool, own_types: bool = False) -> bytes:
     return stream[0 if first else 8 + int.from_bytes(stream[4:8], "little") : -len(ARROW_END)]
 
 
+def _narrow(digits: str) -> int | str:
+    return int(digits) if len(digits) <= 20 and -(1 << 63) <= int(digits) < 1 << 64 else digits
+
+
 def _cells(column: pl.Series) -> pl.Series:
     column = simplest(column)
     if column.dtype == OBJECTS:  # Numbers among other values stay numbers.
-        texts = as_json_texts(column).str.strip_chars('"').zip_with(column.struct[TEXT].is_null(), column.struct[TEXT])
+        texts = (
+            as_json_texts(column)
+            .replace("null", None)
+            .str.strip_chars('"')
+            .zip_with(column.struct[TEXT].is_null(), column.struct[TEXT])
+        )
         is_number = column.struct[TEXT].is_null() & texts.str.contains(r"^-?\d[\d.eE+-]*$")
-        return texts.zip_with(is_number, texts.str.replace(_FORMULA, "'${1}"))
+        return texts.zip_with(is_number.fill_null(False), texts.str.replace(_FORMULA, "'${1}"))
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
         return column
     if column.dtype not in (pl.String, pl.Categorical, pl.Enum):

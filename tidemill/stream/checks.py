@@ -115,6 +115,8 @@ def require_function(function: object, parameters: str, returns: bool = False) -
         raise PlanError(f"This step takes a function, as in lambda {parameters}: ..., not {function!r}.")
     if returns and (inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)):
         raise PlanError("A reducer or a combiner returns one value. Use return, not yield; None gives no row.")
+    if returns and function in (sum, min, max):  # They take two arguments, but not these.
+        raise PlanError(f"The function gets a key too. Write lambda {parameters}: {function.__name__}(values).")
     try:
         inspect.signature(function).bind(*parameters.split(", "))
     except TypeError:

@@ -7,13 +7,14 @@ import operator
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from tidemill.batch import CODE_ERRORS
 from tidemill.connectors.formats.cells import parse_cells
-from tidemill.objects import EXACTLY, OBJECTS, from_python
+from tidemill.objects import EXACTLY, OBJECTS, TEXT, from_python, to_python
 from tidemill.packing import unpack
 
 _COMPARISONS: dict[str, Callable[[pl.Expr, pl.Expr], pl.Expr]] = {
@@ -42,12 +43,19 @@ def parse_filter(name: str, dtype: pl.DataType, text: str) -> Filter:
     negated = text.startswith("not.")
     test, _, operand = text.removeprefix("not.").partition(".")
     column = pl.col(name).cast(pl.String) if dtype in _TEXT else pl.col(name)
-    if dtype == OBJECTS and test != "is":
+    if dtype == OBJECTS and test in _PATTERNS:
+        column, dtype = column.struct[TEXT], pl.String()
+    if dtype == OBJECTS and test in ("gt", "gte", "lt", "lte"):
+        # With no value, it narrows no scan: such keys are not stored in the order of numbers.
+        values, compare = from_python(name, []), partial(_compared, _COMPARISONS[test], operand)
+        condition = column.map_batches(compare, pl.Boolean, is_elementwise=True)
+    elif dtype == OBJECTS and test in ("eq", "neq", "in"):
+        negated ^= test == "neq"
         test, values = "in", _objects(test, operand)
         condition = pl.any_horizontal(
             False, *(column.eq_missing(pl.lit(values[[n]]).first()) for n in range(len(values)))
         )
-    elif dtype == OBJECTS and operand == "null":
+    elif dtype == OBJECTS and test == "is" and operand == "null":
         test, values = "in", from_python(name, [None])
         condition = column.eq_missing(pl.lit(values).first())
     elif test == "is" and operand in _TRUTHS and (operand == "null" or dtype == pl.Boolean):
@@ -73,12 +81,8 @@ def parse_filter(name: str, dtype: pl.DataType, text: str) -> Filter:
 
 def _objects(test: str, operand: str) -> pl.Series:
     """Untyped values are matched as text and as JSON, so `eq.1` finds 1 and "1". A client names one by its bytes."""
-    if test not in ("eq", "in"):
-        raise ValueError(
-            "a column without a type takes only eq. and in.; declare its type, as in map_reduce(value=int)"
-        )
     values: list[Any] = []
-    for text in [operand] if test == "eq" else _listed(operand):
+    for text in _listed(operand) if test == "in" else [operand]:
         values.append(text)
         with suppress(*CODE_ERRORS):
             if text.startswith(EXACTLY):
@@ -87,6 +91,16 @@ def _objects(test: str, operand: str) -> pl.Series:
             values.append(parsed := json.loads(text))
             values += [tuple(parsed)] if isinstance(parsed, list) else []
     return from_python("value", values, as_keys=True).unique()
+
+
+def _compared(compare: Callable[[Any, Any], Any], operand: str, column: pl.Series) -> pl.Series:
+    """Untyped numbers are compared as numbers, and text as text. Like null, other values pass no such filter."""
+    bounds: dict[type, Any] = {str: operand}
+    with suppress(ValueError):
+        bounds |= dict.fromkeys((int, float), float(operand))
+        bounds[int] = int(operand)
+    passes = [compare(each, bounds[type(each)]) if type(each) in bounds else None for each in to_python(column)]
+    return pl.Series(column.name, passes, pl.Boolean)
 
 
 def _listed(operand: str) -> list[str]:

@@ -156,6 +156,8 @@ class Relation:
         **kwargs: Arguments.kwargs,
     ) -> Result:
         """Apply steps that are kept in a function."""
+        if not callable(fn):
+            raise PlanError(f"pipe takes a function of a stream or a table, not {fn!r}.")
         return fn(self, *args, **kwargs)
 
     def group_by(self, /, *keys: Columns, **named: Column) -> "Groups":
@@ -244,6 +246,7 @@ class Relation:
                 keys.append(Relation(node)._keys(columns))
         if not keys[0] or len(keys[0]) != len(keys[1]):
             raise PlanError("join needs at least one key, and as many on the right as on the left.")
+        _require_both_typed((self.node, right), keys)
         merges = how != "full" if coalesce is None else coalesce
         with checking("join", self.node):
             return _checked(joining.join(self.node, right if frame is None else frame, keys, how, suffix, merges))
@@ -262,6 +265,7 @@ class Relation:
                 keys = Relation(node)._keys(on)
         if not keys:
             raise PlanError("cogroup needs at least one key. For a function of a whole table, use collate.")
+        _require_both_typed(sides, [keys, keys])
         return Relation(groups.cogroup(sides, keys, fn, _row_type(fn, schema, "key, left_rows, right_rows")))
 
     def collate(self, fn: Callable[[pl.DataFrame], Any], schema: SchemaLike | None = None) -> "Relation":
@@ -360,6 +364,15 @@ class Groups:
 def _checked(node: Node) -> Relation:
     storable(node.schema)
     return Relation(node)
+
+
+def _require_both_typed(sides: Sequence[Node], keys: Sequence[Sequence[pl.Expr]]) -> None:
+    """A key without a type can meet only another such."""
+    for exprs in zip(*keys, strict=True):
+        pair = [(expr.meta.output_name(), node.schema) for expr, node in zip(exprs, sides, strict=True)]
+        if any(schema.get(name) != OBJECTS for name, schema in pair):
+            for name, schema in pair:
+                require_type(name, schema)
 
 
 def _row_type(fn: object, schema: SchemaLike, parameters: str = "row") -> RowType:

@@ -7,11 +7,12 @@ from typing import Any
 import polars as pl
 from polars.testing import assert_frame_equal
 
-from tidemill.batch import Batch, collect, inserts, negate
+from tidemill.batch import CODE_ERRORS, Batch, collect, inserts, negate
 from tidemill.errors import PlanError
 from tidemill.operators.custom import Aggregator
 from tidemill.operators.folds import Values
 from tidemill.operators.reduce import Reduce
+from tidemill.stream.checks import first_line
 
 _INPUT, _RESULT = "input", "result"
 
@@ -54,6 +55,9 @@ def check_aggregator(
 def _result(reduce: Reduce, batches: list[Batch]) -> pl.DataFrame:
     """As a worker would: each batch is merged by itself, and then with what came before."""
     merged: list[Batch] = []
-    for batch in batches:
-        merged = [reduce.merge(pl.concat([*merged, reduce.merge(collect(reduce.lift(batch.lazy())))]))]
-    return collect(reduce.finish(merged[0].lazy()))[[_RESULT]]
+    try:
+        for batch in batches:
+            merged = [reduce.merge(pl.concat([*merged, reduce.merge(collect(reduce.lift(batch.lazy())))]))]
+        return collect(reduce.finish(merged[0].lazy()))[[_RESULT]]
+    except CODE_ERRORS as error:
+        raise AssertionError(f"On {pl.concat(batches)[_INPUT].to_list()} it fails: {first_line(error)}.") from None

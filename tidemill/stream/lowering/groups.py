@@ -9,7 +9,7 @@ import polars as pl
 
 from tidemill.batch import CODE_ERRORS, PLACE, SLOT, WEIGHT, Batch, free_name
 from tidemill.errors import PlanError
-from tidemill.objects import OBJECTS
+from tidemill.objects import OBJECTS, in_python_order
 from tidemill.operators.calling import as_rows, by_slot, for_each_key, is_async, key_values, rows_with_slots
 from tidemill.operators.contract import RowFailed
 from tidemill.operators.groups import copies
@@ -24,6 +24,8 @@ from tidemill.stream.checks import first_line, storable
 from tidemill.stream.lowering.joining import shared_keys
 from tidemill.stream.lowering.rows import mapped, project, union
 from tidemill.stream.node import Node
+
+_GUESSES = [pl.String, pl.Int64, pl.List(pl.String), pl.List(pl.Int64), pl.Datetime("us")]
 
 
 def cogroup(sides: Sequence[Node], on: Sequence[pl.Expr], function: Callable[..., Any], output: RowType) -> Node:
@@ -67,7 +69,7 @@ def collate(node: Node, function: Callable[[pl.DataFrame], Any], schema: pl.Sche
     mapper = MapBatches(function, schema or _probed_schema(node, function))
 
     def call(groups: pl.DataFrame, rows: Batch) -> pl.DataFrame:
-        table = copies(rows[[*node.schema, WEIGHT]])
+        table = in_python_order(copies(rows[[*node.schema, WEIGHT]]), node.key or ())
         try:
             given = mapper.call(table)
         except CODE_ERRORS as error:
@@ -111,10 +113,10 @@ def process(node: Node, by: Sequence[pl.Expr], function: Callable[..., Any], out
             "process cannot take back what it did for a row, and this is a changing table. "
             "Use it on the stream, or use cogroup or map_reduce, which are called again when a group changes."
         )
-    dtypes = pl.DataFrame(schema=node.schema).select(by).dtypes
-    names = tuple(free_name(f"key {expr.meta.output_name()}", node.schema) for expr in by)
-    keys = [canonical(expr, dtype).alias(name) for expr, dtype, name in zip(by, dtypes, names, strict=True)]
-    operator = Process(names, tuple(node.schema), function, output, ttl)
+    given = pl.DataFrame(schema=node.schema).select(by).schema
+    names = tuple(free_name(f"key {name}", node.schema) for name in given)
+    keys = [canonical(expr, dtype).alias(name) for expr, dtype, name in zip(by, given.dtypes(), names, strict=True)]
+    operator = Process(names, tuple(given), tuple(node.schema), function, output, ttl)
     return Node(operator, (project(node, keys, keep_others=True),), output.schema)
 
 
@@ -127,7 +129,7 @@ def _probed_schema(node: Node, function: Callable[[pl.DataFrame], Any]) -> pl.Sc
     if is_async(function):
         raise PlanError("collate cannot tell an async function's columns. Give it a schema.")
     open_columns, causes = [name for name, dtype in node.schema.items() if dtype == OBJECTS], []
-    for guesses in product([pl.String, pl.Int64], repeat=min(len(open_columns), 4)):
+    for guesses in product(_GUESSES if len(open_columns) <= 2 else _GUESSES[:2], repeat=min(len(open_columns), 4)):
         schema: dict[str, Any] = {**node.schema, **dict(zip(open_columns[::-1], guesses[::-1], strict=False))}
         row = pl.DataFrame(
             pl.Series(name, [1]).cast(dtype, strict=False) if _is_plain(dtype) else pl.Series(name, [None], dtype)

@@ -10,6 +10,7 @@ from tidemill.errors import PlanError
 from tidemill.operators import aggregators
 from tidemill.operators.folds import BY, VALUE, Aggregate, Fold, Values
 from tidemill.operators.reduce import Reduce
+from tidemill.stream.checks import first_line
 from tidemill.stream.lowering.ranking import top
 from tidemill.stream.lowering.rows import arrivals_differ, filtered, project, union, with_arrival
 from tidemill.stream.node import Node
@@ -27,7 +28,7 @@ def reduce(node: Node, by: Sequence[pl.Expr], aggregates: Mapping[str, Aggregate
         try:
             folds[name] = aggregates[name].fit(values)
         except PlanError as error:
-            raise PlanError(f"reduce: {name}=tm.{aggregates[name].name}(...): {error}.") from None
+            raise PlanError(f"reduce: {name}=tm.{aggregates[name].name}(...): {first_line(error)}.") from None
 
     picked = {columns[name]: fold for name, fold in folds.items() if fold.needs != "all"}
     if picked:
