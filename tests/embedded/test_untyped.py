@@ -59,7 +59,11 @@ def test_the_command_prints_them():
 def test_the_command_shows_them():
     shown = once()
     assert "2024-01-02" in shown.stdout
-    assert "_packed" not in shown.stdout + tidemill("explain", "job.py").stdout
+    assert "_packed" not in shown.stdout
+
+
+def test_the_plan_calls_them_objects():
+    assert "reduce to key: Object, value: Object" in tidemill("explain", write_job(JOB)).stdout
 
 
 def test_each_encoding_has_them(served):

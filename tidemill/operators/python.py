@@ -177,4 +177,4 @@ def as_frame(result: Any) -> pl.DataFrame:
 
 
 def spell_columns(schema: pl.Schema) -> str:
-    return ", ".join(f"{name}: {spell(dtype)}" for name, dtype in schema.items())
+    return ", ".join(f"{name}: {'Object' if dtype == OBJECTS else spell(dtype)}" for name, dtype in schema.items())
