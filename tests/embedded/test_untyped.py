@@ -55,7 +55,6 @@ def test_the_command_prints_them():
     assert unordered([row["key"], row["value"]] for row in printed) == unordered(AS_JSON)
 
 
-@pytest.mark.xfail(reason="The table of --once shows how they are stored.")
 def test_the_command_shows_them():
     shown = once()
     assert "2024-01-02" in shown.stdout

@@ -17,6 +17,7 @@ from tidemill.cli.process import Stopping, allow_many_connections, more_workers,
 from tidemill.cli.terminal import STDERR, counted, print_lines, print_table
 from tidemill.connectors.formats import Json
 from tidemill.errors import SetupError, Unavailable
+from tidemill.objects import inferred
 from tidemill.service.gateway import Gateway
 from tidemill.service.server import Endpoint, serving
 from tidemill.service.status import totals_of
@@ -94,7 +95,7 @@ async def _show(gateway: Gateway, query: Query) -> None:
     if rows.height or query.name != REJECTED:
         more = f"The first {SHOWN_ROWS} rows. For all, add --print {query.name}"
         footer = more if following else counted(rows.height, "row")
-        print_table(query.name, query.columns, rows[list(query.columns)].rows(), footer)
+        print_table(query.name, query.columns, inferred(rows[list(query.columns)]).rows(), footer)
 
 
 async def _print(worker: Worker, gateway: Gateway, selection: Selection, memory: int) -> None:

@@ -75,7 +75,7 @@ def all_of(node: Node, given: Iterable[Any], equal: Mapping[str, Any]) -> pl.Exp
     for dtype in (dtype for part in parts for dtype in pl.DataFrame(schema=node.schema).select(part).dtypes):
         if dtype != pl.Boolean:
             raise PlanError(f"A condition must be true or false, and this one is {dtype}. Compare it with something.")
-    return pl.all_horizontal(parts)
+    return parts[0] if len(parts) == 1 and not parts[0].meta.has_multiple_outputs() else pl.all_horizontal(parts)
 
 
 def schema_after(operator: Fusable, node: Node) -> pl.Schema:
