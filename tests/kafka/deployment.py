@@ -14,7 +14,7 @@ SOON_MISSED = {"SESSION_SECONDS": 3, "TRANSACTION_SECONDS": 4}
 
 class Deployment:
     def __init__(self, kafka, folder, script, partitions=4, shards=4, sinks=()):
-        """`script` is a path, or the name of one in `jobs`. With no `partitions`, the input topic is not made."""
+        """`script` is a path, or the name of one in `jobs`. With no `partitions`, the input topics are not made."""
         self.kafka, self.shards, self.sinks, self.workers = kafka, shards, list(sinks), []
         self.name = f"job{uuid.uuid4().hex[:8]}"
         self.group, self.input = f"tidemill.{self.name}", f"{self.name}-input"
@@ -24,12 +24,14 @@ class Deployment:
         self.file = self.folder / "job.py"
         self.edit(script)
         if partitions:
-            kafka.create(self.input, partitions)
+            for topic in self.inputs.values():
+                kafka.create(topic, partitions)
 
     def edit(self, script):
         text = (script if isinstance(script, Path) else JOBS / f"{script}.py").read_text()
         self.file.write_text(re.sub(r'tm\.Job\("\w+"\)', f'tm.Job("{self.name}")', text))
-        self.source = re.search(r'job\.stream\(\s*"(\w+)"', text)[1]
+        self.source, *others = re.findall(r'job\.(?:stream|table)\(\s*"(\w+)"', text)
+        self.inputs = {self.source: self.input, **{name: f"{self.name}-{name}-input" for name in others}}
 
     def sink(self, query):
         return f"{self.name}-{query}"
@@ -37,7 +39,8 @@ class Deployment:
     def command(self, state):
         return [
             *("run", self.file, "--kafka", self.kafka.servers, "--listen", "127.0.0.1:0", "--state", state),
-            *("--shards", self.shards, "--source", f"{self.source}=kafka:{self.input}"),
+            *("--shards", self.shards),
+            *(f"--source={source}=kafka:{topic}" for source, topic in self.inputs.items()),
             *(f"--sink={query}=kafka:{self.sink(query)}" for query in self.sinks),
         ]
 

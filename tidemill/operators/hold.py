@@ -14,7 +14,7 @@ from tidemill.operators.groups import grouped, listed, listing
 from tidemill.rows import to_dicts
 
 COPY = "_copy"
-_ROWS = "_rows"
+_ROWS, _DOUBLED = "_rows", "doubled"
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ class HoldByKey(Served):
         return rows.select(*self.columns, WEIGHT)
 
     def layouts(self, partials: pl.Schema) -> Mapping[str, Layout]:
-        return {MAIN: listing(partials, self.keys, {_ROWS: partials})}
+        return {MAIN: listing(partials, self.keys, {_ROWS: partials}), _DOUBLED: listing(partials, self.keys, {})}
 
     def step(self, partials: Batch, context: Context) -> Batch:
         groups, partials = grouped(partials, self.keys)
@@ -70,8 +70,13 @@ class HoldByKey(Served):
         held = groups.hstack([lists_of(after[[*self.columns, WEIGHT]].to_struct(_ROWS), after[SLOT], groups.height)])
         totals = np.bincount(after[SLOT].to_numpy(), after[WEIGHT].to_numpy(), groups.height).astype(np.int64)
         held = held.with_columns(pl.Series(WEIGHT, totals))
+        # A key with two rows is noted, as it may have had its last change before the rest have settled.
+        doubled, was_doubled = context.tables[_DOUBLED], np.zeros(groups.height, bool)
+        was_doubled[stored.filter(weight > 1)[SLOT].to_numpy()] = True
+        if (differs := was_doubled != (totals > 1)).any():
+            doubled.put(groups.with_columns(pl.Series(WEIGHT, totals > 1).cast(pl.Int64)).filter(pl.Series(differs)))
         if context.is_settled or not self.retracts:
-            self._refuse_duplicates(held)
+            self._refuse_duplicates(doubled.rows())
         context.table.put(held)
         old, new = (collect(self.finish(each.lazy().filter(weight != 0))) for each in (stored, held))
         return consolidate([negate(old), new], self.columns).with_columns(no_origin) if old.height else new
@@ -80,10 +85,9 @@ class HoldByKey(Served):
         """While a key has two rows, the later one stands for it."""
         return stored.select(pl.col(_ROWS).list.last()).unnest(_ROWS).with_columns(weight.sign(), no_origin)
 
-    def _refuse_duplicates(self, stored: Batch) -> None:
-        duplicates = stored.filter(weight > 1).select(self.keys or WEIGHT)
+    def _refuse_duplicates(self, duplicates: Batch) -> None:
         if duplicates.height:
-            key = to_dicts(duplicates.head(1))[0]
+            key = to_dicts(duplicates.head(1).select(self.keys or WEIGHT))[0]
             way_out = "Give it a key= that is unique, or none"
             raise DataError(f"The query {self.query!r} has two rows with the key {key}. {way_out}.")
 

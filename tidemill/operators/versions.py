@@ -38,8 +38,8 @@ class Versions(Served):
         version = pl.struct(time=pl.lit(context.now).cast(_TIME), row=pl.when(weight > 0).then(pl.struct(*self.rows)))
         versions = pl.concat_list(version, pl.col(VERSIONS).fill_null([])).list.head(self.count)
         rows = latest.lazy().with_row_index(SLOT).join(before.lazy(), SLOT, how="left", maintain_order="left")
-        context.table.put(collect(rows.select(*self.keys, HASH, versions.alias(VERSIONS), weight.abs())))
-        return pl.DataFrame()  # It is only read, so it gives no changes.
+        context.table.put(kept := collect(rows.select(*self.keys, HASH, versions.alias(VERSIONS), weight.abs())))
+        return kept.with_columns(no_origin)  # They are only counted, since no step or subscriber follows.
 
     def finish(self, stored: pl.LazyFrame) -> pl.LazyFrame:
         return stored.select(*self.schema, WEIGHT, no_origin)

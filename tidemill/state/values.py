@@ -3,7 +3,7 @@
 Records and lists are arrays. Decimals and integers beyond 64 bits are text, and times are integers.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import accumulate, chain, pairwise
 from typing import Any
 
@@ -41,7 +41,7 @@ def _values(column: pl.Series) -> list[Any]:
     return values
 
 
-def _frame(rows: list[Any], schema: pl.Schema) -> pl.DataFrame:
+def _frame(rows: list[Any], schema: Mapping[str, Any]) -> pl.DataFrame:
     return pl.DataFrame(
         _column([row and row[index] for row in rows], dtype).alias(name)
         for index, (name, dtype) in enumerate(schema.items())

@@ -12,6 +12,7 @@ from tidemill.connectors.kafka.cluster import Cluster, Edge, Partition
 from tidemill.connectors.kafka.feed import Feed, read_until
 from tidemill.connectors.kafka.group import Group, Lease
 from tidemill.connectors.kafka.producer import TRANSACTION_SECONDS, Messages, Producer
+from tidemill.connectors.kafka.sender import by_key
 from tidemill.connectors.kafka.sink import sink_messages
 from tidemill.connectors.records import PartitionState, Records
 from tidemill.errors import StateError, Unavailable
@@ -49,7 +50,7 @@ class KafkaTerm:
         self._feeds: dict[str, Feed] = {}
         self._committed: dict[Partition, int] = {}
         self._sink_ends: dict[Partition, int] = {}
-        self._posted: dict[Partition, list[bytes]] = {}
+        self._posted: dict[str, list[bytes]] = {}
         self._counts: Counter[tuple[str, int]] = Counter()
         self._fault: Exception | None = None
 
@@ -99,16 +100,15 @@ class KafkaTerm:
         return arrivals
 
     def accept(self, source: str, values: Sequence[Any]) -> Arrivals:
-        """A post's records stay together, and so in order. Whoever owns their partition reads them."""
-        partition = random.choice(self._cluster.partitions(self._sources[source]))
+        """Whoever owns their partitions reads them."""
         if values:
-            self._posted.setdefault(partition, []).extend(values)
+            self._posted.setdefault(self._sources[source], []).extend(values)
         return Arrivals([], [])
 
     async def commit(self, step: Step) -> None:
         sunk = await asyncio.to_thread(self._sink_messages, step) if step.sinks else {}
-        unkeyed = {Partition(self._inbox, shard): each for shard, each in step.envelopes.items()} | self._posted
-        sent, self._posted = {where: Messages([None] * len(each), each) for where, each in unkeyed.items()}, {}
+        sent = await asyncio.to_thread(self._take_posts) if self._posted else {}
+        sent |= {Partition(self._inbox, shard): _unkeyed(each) for shard, each in step.envelopes.items()}
         positions = {partition: offset for feed in self._feeds.values() for partition, offset in feed.positions.items()}
         moved = {
             partition: offset for partition, offset in positions.items() if self._committed.get(partition) != offset
@@ -211,6 +211,15 @@ class KafkaTerm:
     def _position(self, partition: Partition, offset: int) -> dict[str, Any]:
         return {"topic": partition.topic, "id": self._topics[partition.topic].id, "offset": offset}
 
+    def _take_posts(self) -> dict[Partition, Messages]:
+        """Records without keys stay together, and so in order."""
+        messages: dict[Partition, Messages] = {}
+        while self._posted:
+            topic, values = self._posted.popitem()
+            partitions = self._cluster.partitions(topic)
+            messages |= by_key(values, partitions) or {random.choice(partitions): _unkeyed(values)}
+        return messages
+
     def _sink_messages(self, step: Step) -> dict[Partition, Messages]:
         return {
             Partition(topic, number): messages
@@ -243,6 +252,10 @@ class KafkaTerm:
         if not task.cancelled() and isinstance(fault := task.exception(), Exception):
             self._fault = self._fault or fault
             self._arrived.set()
+
+
+def _unkeyed(values: Sequence[bytes]) -> Messages:
+    return Messages([None] * len(values), values)
 
 
 def _records(source: str, fetched: Fetched) -> Records:

@@ -48,10 +48,10 @@ def sink_rows(query: Query, changes: Sequence[Batch]) -> SinkRows:
     values = to_json(rows, served_schema(query).names()).cast(pl.Binary)
     if not (live := rows[WEIGHT] > 0).all():
         values = pl.select(pl.when(live).then(values)).to_series()
-    return SinkRows(_sink_keys(rows, query.served_key).cast(pl.Binary), values, None)
+    return SinkRows(sink_keys(rows, query.served_key).cast(pl.Binary), values, None)
 
 
-def _sink_keys(rows: Batch, key: Sequence[str]) -> pl.Series:
+def sink_keys(rows: Batch, key: Sequence[str]) -> pl.Series:
     """JSON would make one key of null, NaN and the infinities, so a key with any of those has its floats as text."""
     schema = {name: rows.schema[name] for name in key}
     spelled = pl.Schema(

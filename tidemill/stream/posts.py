@@ -1,19 +1,22 @@
 """Turns the bytes that a user sends into records in their source's format."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from tidemill.batch import DELETED
+from tidemill.batch import DELETED, ORIGIN
 from tidemill.connectors.cursor import Cursor
 from tidemill.connectors.formats import Csv, Debezium, Format, Text
-from tidemill.connectors.formats.debezium import OP
+from tidemill.connectors.formats.debezium import OP, delete_event, without_before
+from tidemill.connectors.keyed import KeyedValue
 from tidemill.connectors.records import Records
 from tidemill.errors import DataError
 from tidemill.schema import RECORD
 from tidemill.stream.intake import Intake
 from tidemill.stream.options import Input
+from tidemill.stream.outputs import sink_keys
 from tidemill.stream.updates import Updates
 
 LISTED_BAD_RECORDS = 100
@@ -28,6 +31,26 @@ def format_sent(source: Format, claimed: Format | None) -> Format:
     )
 
 
+def with_kafka_keys(input: Input, values: Sequence[Any]) -> Sequence[Any]:
+    """A table's checked records for its topic, keyed as a sink's are, so that the topic may be compacted."""
+    key, name = input.source.key, input.source.name
+    if input.location is None or not (key and values) or isinstance(values[0], KeyedValue):
+        return values
+    records = Records(source=name, partition=0, name=name, position=None, items=values, offsets=range(len(values)))
+    rows, _ = Updates(input).decode([records])
+    if rows is None:  # Only Debezium's tombstones, which say nothing without a key.
+        return []
+    keyed, ended = [], None
+    last_of_record = rows[ORIGIN].is_last_distinct()
+    for origin, is_last, its_key in zip(rows[ORIGIN], last_of_record, sink_keys(rows, key), strict=True):
+        if not is_last:  # The update changes its key. Each of the two keys gets a record, in its own partition.
+            value, ended = delete_event(its_key.encode()), origin
+        else:
+            value = without_before(values[origin]) if origin == ended else values[origin]
+        keyed.append(KeyedValue(value).under(its_key.encode()))
+    return keyed
+
+
 class BadRecord(NamedTuple):
     line: int
     reason: str
@@ -39,7 +62,7 @@ class Posts:
     def __init__(
         self, input: Input, in_use: set[str], sent_as: Format | None, name: str, lines_before: int = 0
     ) -> None:
-        self._target = input.format
+        self._input, self._target = input, input.format
         self._sent = replace(input, format=format_sent(input.format, sent_as))
         # A topic has no header, so CSV is put in the schema's order.
         self._converts = self._sent.format != self._target or isinstance(self._target, Csv)
@@ -52,6 +75,9 @@ class Posts:
 
     def take(self, block: bytes, final: bool) -> list[Any]:
         """Records in the source's format pass as they are, unless they all fail. Others are converted, or refused."""
+        return list(with_kafka_keys(self._input, self._values(block, final)))
+
+    def _values(self, block: bytes, final: bool) -> list[Any]:
         taken = self._cursor.take(block, final)
         records = Records(source=self._sent.source.name, partition=0, position=None, ends_input=final, **taken)
         batch, chunk = self._intake.decode([records])

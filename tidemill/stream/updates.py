@@ -77,16 +77,24 @@ class Updates(Intake):
         """A JSON object with the key's fields, or if there is one, its value as JSON or as plain text."""
         schema = self._key_type.schema
         key: Any = None
+        event: dict[str, Any] = {"op": "c"}
         with suppress(*DECODE_ERRORS):
             key = raw.decode()
             parsed = msgspec.json.decode(raw)
-            parsed = (
-                parsed["payload"] if isinstance(parsed, dict) and parsed.keys() == {"schema", "payload"} else parsed
-            )
+            if isinstance(parsed, dict) and parsed.keys() == {"schema", "payload"}:
+                if isinstance(parsed["schema"], dict):  # It has the scales and the units of the key's fields.
+                    event["schema"] = {"fields": [parsed["schema"] | {"field": "after"}]}
+                parsed = parsed["payload"]
             key = parsed if isinstance(parsed, dict | str) or schema.dtypes() != [pl.String] else key
         if key is not None and not isinstance(key, dict) and len(schema) == 1:
             key = {schema.names()[0]: key}
-        return {"op": "c", "after": key} if isinstance(key, dict) and schema.keys() <= key.keys() else None
+        if not (isinstance(key, dict) and schema.keys() <= key.keys()):
+            return None
+        for name, dtype in schema.items():
+            if dtype.is_float() and isinstance(key[name], str):  # As a sink spells what JSON has no number for.
+                with suppress(ValueError):
+                    key[name] = float(key[name])
+        return event | {"after": key}
 
     def _bad(self, chunk: Chunk, origin: int, reason: str) -> DataError:
         record = next(chunk.locate([origin]))

@@ -25,6 +25,7 @@ from tidemill.stream.log import Log, Mark, Step, Term
 from tidemill.stream.options import Setup
 from tidemill.stream.pace import SHORTEST_STEP, Pace
 from tidemill.stream.post_queue import Post, PostQueue
+from tidemill.stream.posts import with_kafka_keys
 from tidemill.stream.readers import Readers
 from tidemill.stream.vitals import Health, Vitals
 
@@ -127,7 +128,10 @@ class Worker:
 
     async def post(self, post: Post) -> bool:
         """Return once the records are durable, and tell whether they are new."""
-        location, shards = self.setup.inputs[post.source].location, self.readers.term.shards
+        input = self.setup.inputs[post.source]
+        if self.setup.options.kafka and input.source.key:  # A post from another worker comes as bare values.
+            post = post._replace(values=await asyncio.to_thread(with_kafka_keys, input, post.values))
+        location, shards = input.location, self.readers.term.shards
         if location is not None and not self.setup.options.kafka:
             raise SetupError(
                 f"The source {post.source!r} reads {location}, so it takes no posts. "

@@ -24,7 +24,8 @@ BEFORE = "_before"  # The key that an updated row had.
 _EPOCH = datetime(1970, 1, 1)
 _NANOSECONDS = {"ms": 1_000_000, "us": 1000, "ns": 1}
 _YEAR_2200, _YEAR_9999, _YEAR_10000 = 7_258_118_400_000, 253_370_764_800_000, 253_402_300_800_000  # In milliseconds.
-_UNAVAILABLE = "__debezium_unavailable_value"
+_FILLER = "__debezium_unavailable_value"
+_UNAVAILABLE = (_FILLER, [_FILLER], base64.b64encode(_FILLER.encode()).decode())
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -40,15 +41,21 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 @dataclass(frozen=True)
 class Debezium(Json):
-    """Without the wrapper, a time's unit is told from its size, or else refused. `time_unit` says it outright."""
+    """Without the wrapper, a time's unit is told from its size, or else refused. `time_unit` says it outright.
+
+    Likewise `decimals`, the connector's `decimal.handling.mode`, tells base64 that is all digits from a number.
+    """
 
     reads_blocks = False
 
     time_unit: Literal["ms", "us", "ns"] | None = None
+    decimals: Literal["precise", "string"] | None = None
 
     def __post_init__(self) -> None:
         if self.time_unit not in (None, *_NANOSECONDS):
             raise PlanError(f"time_unit is 'ms', 'us' or 'ns', not {self.time_unit!r}.")
+        if self.decimals not in (None, "precise", "string"):
+            raise PlanError(f"decimals is 'precise' or 'string', not {self.decimals!r}.")
 
     def decode(self, values: list[Any], row_type: RowType, header: bytes | None, columns: Sequence[str]) -> Decoded:
         values = [value if isinstance(value, bytes | None) else msgspec.json.encode(value) for value in values]
@@ -88,7 +95,7 @@ class Debezium(Json):
         row = {}
         for name, dtype in schema.items():
             row[name] = value = fields.get(name)
-            if value == _UNAVAILABLE:
+            if value in _UNAVAILABLE:
                 raise ValueError(f"the database has left {name!r} out; set its table's REPLICA IDENTITY to FULL")
             if value is not None and type(dtype) not in (pl.String, pl.Int64):
                 row[name] = self._logical(name, value, dtype, described.get(name, {}))
@@ -97,6 +104,8 @@ class Debezium(Json):
     def _logical(self, name: str, value: Any, dtype: Any, field: Mapping[str, Any]) -> Any:
         kind = str(field.get("name", "")).rpartition(".")[2]
         if dtype.is_decimal() or dtype.is_float():
+            if not field and self._is_base64_of_digits(name, value, dtype):
+                value = {"value": value, "scale": dtype.scale}
             number = _decimal(name, value, dtype, field)
             return float(number) if dtype.is_float() else number
         if type(value) is not int:
@@ -113,6 +122,17 @@ class Debezium(Json):
             return span if dtype == pl.Duration else (_EPOCH + span).time()
         return bool(value) if dtype == pl.Boolean and value in (0, 1) else value
 
+    def _is_base64_of_digits(self, name: str, value: Any, dtype: Any) -> bool:
+        """Some negative numbers look like whole ones in base64. As text, a column with a scale would show a point."""
+        looks_whole = isinstance(value, str) and len(value) % 4 == 0 and re.fullmatch(r"\d+(E\+?\d+)?", value)
+        if not (looks_whole and dtype.is_decimal() and dtype.scale and dtype != DEFAULT_DECIMAL):
+            return False
+        if self.decimals is None:
+            raise ValueError(
+                f"{name!r} may be base64 or digits; use format=tm.Debezium(decimals='precise' or 'string')"
+            )
+        return self.decimals == "precise"
+
     def _span(self, name: str, number: int, kind: str) -> timedelta:
         unit = ("us" if "Micro" in kind else "ns" if "Nano" in kind else "ms") if kind else self.time_unit
         if unit is None:
@@ -122,6 +142,18 @@ class Debezium(Json):
                 )
             unit = "ms" if abs(number) < _YEAR_10000 else "us" if abs(number) < 1000 * _YEAR_10000 else "ns"
         return timedelta(microseconds=number * _NANOSECONDS[unit] // 1000)
+
+
+def delete_event(key: bytes) -> bytes:
+    return b'{"op":"d","before":%b}' % key
+
+
+def without_before(value: bytes) -> bytes:
+    """An update that no longer tells what it replaces."""
+    event = msgspec.json.decode(value, type=dict[str, msgspec.Raw])
+    if bytes(event.get("payload", b"null")) != b"null":
+        return msgspec.json.encode(event | {"payload": msgspec.Raw(without_before(bytes(event["payload"])))})
+    return msgspec.json.encode(event | {"before": None})
 
 
 def is_tombstone(value: Any) -> bool:

@@ -45,6 +45,7 @@ class Messages(NamedTuple):
     keys: Sequence[bytes | None]
     values: Sequence[bytes | None]
     sizes: ArrayLike | None = None  # Of each key and value together, if known.
+    time: int | None = None  # Their timestamp, if it is not to be that of sending.
 
 
 @dataclass
@@ -53,7 +54,7 @@ class _Unsent:
     start: int = 0
 
     def __post_init__(self) -> None:
-        keys, values, sizes = self.messages
+        keys, values, sizes, _ = self.messages
         if sizes is None:
             sizes = [len(key or b"") + len(value or b"") for key, value in zip(keys, values, strict=True)]
         self.bytes_before = np.concatenate([[0], np.cumsum(np.asarray(sizes, np.int64) + _RECORD_OVERHEAD)])
@@ -139,7 +140,8 @@ class Producer:
     def _build(self, partition: Partition, rest: _Unsent, end: int) -> bytes:
         builder = DefaultRecordBatchBuilder(2, 0, True, *self._identity, self._sequences.get(partition, 0), 1 << 30)
         keys, values = rest.messages.keys[rest.start : end], rest.messages.values[rest.start : end]
-        deque(map(builder.append, range(len(values)), repeat(now()), keys, values, repeat([])), maxlen=0)
+        times = repeat(rest.messages.time or now())
+        deque(map(builder.append, range(len(values)), times, keys, values, repeat([])), maxlen=0)
         return bytes(builder.build())
 
     def _send_less(self, topic: str, count: int, size: int) -> None:

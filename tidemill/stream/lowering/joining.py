@@ -43,7 +43,9 @@ def join(
         joined = _join([project(node, each) for node, each in zip(sides, picks, strict=True)], names, how)
         only_left = how in ("semi", "anti")
         # In a full join, a row of each side with a null key would have the same key.
-        has_key = other.key is not None and (how != "full" or any(map(_has_filled_key, sides)))
+        # A table's key of several columns may hold a null too, which tells no side apart once the keys are merged.
+        stay_apart = any(map(_has_filled_key, sides)) and not (coalesce and len(names) > 1)
+        has_key = other.key is not None and (how != "full" or stay_apart)
     key = None if left.key is None or not (only_left or has_key) else key[0] + key[1] * (not only_left)
     result = project(joined, [expr.alias(name) for name, expr in outputs.items()])
     if key is None or None in key:
