@@ -115,6 +115,18 @@ def test_joins_in_a_chain_finish_a_large_update_over_several_commits_and_moves(s
     assert sorted(cluster.replayed_sink("placed"), key=lambda row: row["id"]) == expected
 
 
+def test_replacements_that_come_some_commits_before_their_deletes_are_no_duplicates(tmp_path):
+    job = tm.Job("prices")
+    prices = job.stream("prices", {"item": int, "season": int})
+    current = job.table("current", {"shop": int, "season": int}, key="shop")
+    job.query("prices", prices.join(current, on="season"), key="item")
+    with Driver(job, tmp_path, memory=1 << 20) as driver:
+        for season, count in enumerate([3000, 2000]):  # The smaller season's rows are given first.
+            driver.send("prices", [{"item": item, "season": season} for item in range(count)])
+            driver.send("current", [{"shop": 1, "season": season}])
+            assert driver.rows("prices") == [(item, season, 1) for item in range(count)]
+
+
 def test_a_duplicate_key_stops_the_job_also_if_a_long_update_brings_it(tmp_path):
     job = tm.Job("duplicates")
     sales = job.stream("sales", {"id": int, "shop": int})
