@@ -348,7 +348,8 @@ class RandomJob:
         place = f"{'rank' if ties else 'row_number'}() OVER ({window})"
         shown = {rank: "int"} if random.random() < 0.5 else {}
         relation = rows.relation.top(n, by, per=per, descending=descending, ties=ties, rank=rank if shown else None)
-        sql = f"SELECT *, {place} AS {rank} FROM ({rows.sql}) QUALIFY {rank} <= {n}"
+        # On the right of a join, DuckDB would take the name of the rank for a column of the left side.
+        sql = f"SELECT *, {place} AS {rank} FROM ({rows.sql}) QUALIFY {place} <= {n}"
         return self._shuffled(relation, sql, rows.kinds | shown, rows, unique=rows.unique)
 
     def _unique(self, rows):
