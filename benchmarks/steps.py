@@ -38,10 +38,11 @@ def prepare(folder: Path, rows: int, skewed: bool, steps: list[str]) -> dict[str
     return {step: CASES[step].expected(events) for step in steps}
 
 
-def run(step: str, folder: Path, cpu: int) -> tuple[float, float, int]:
-    """The result, the processor's seconds and the peak resident bytes of one run with default settings."""
+def run(step: str, folder: Path, cpu: int, memory: str) -> tuple[float, float, int]:
+    """The result, the processor's seconds and the peak resident bytes of one run."""
     sources = ["events", *["names"] * any(word in step for word in ("join", "cogroup"))]
     command = [sys.executable, "-m", "tidemill", "run", str(JOBS / "steps.py"), "--once", "--print", "result"]
+    command += ["--memory", memory]
     command += [f"--source={name}={folder / name}.jsonl" for name in sources]
     with tempfile.TemporaryFile() as errors:
         environment = {**os.environ, "STEP": step, "TMPDIR": str(folder)}
@@ -58,20 +59,21 @@ def run(step: str, folder: Path, cpu: int) -> tuple[float, float, int]:
 @click.option("--steps", default=",".join(CASES), metavar="NAME,...", show_default=True)
 @click.option("--rows", default="100000,10000000", metavar="N,...", show_default=True)
 @click.option("--keys", type=click.Choice(["even", "skewed"]), multiple=True, default=["even", "skewed"])
-def main(steps: str, rows: str, keys: tuple[str, ...]) -> None:
+@click.option("--memory", default="1GB", show_default=True)
+def main(steps: str, rows: str, keys: tuple[str, ...], memory: str) -> None:
     """Print microseconds of processor time per row, less start-up, and the peak memory."""
     cpu = max(os.sched_getaffinity(0))
     CACHE.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=CACHE, prefix="benchmark-") as scratch:
         folder = Path(scratch)
         write_input(folder, 1, skewed=False)
-        start_up = min(run("chain", folder, cpu)[1] for _ in range(3))
+        start_up = min(run("chain", folder, cpu, memory)[1] for _ in range(3))
         for spread in keys:
             for count in map(int, rows.split(",")):
                 with ProcessPoolExecutor(1, get_context("spawn")) as apart:
                     expected = apart.submit(prepare, folder, count, spread == "skewed", steps.split(",")).result()
                 for step, right in expected.items():
-                    result, seconds, peak = run(step, folder, cpu)
+                    result, seconds, peak = run(step, folder, cpu, memory)
                     if not math.isclose(result, right, rel_tol=0.02 if "approx" in step else 1e-9):
                         raise click.ClickException(f"{step} gave {result}, where {right} is right.")
                     cost = (seconds - start_up) / count * 1e6

@@ -70,7 +70,8 @@ _READERS = {code: read for code, _, read in _KINDS.values()}
 
 def pack(value: Any, as_key: bool = False, depth: int = 0) -> bytes:
     """Equal keys have equal bytes, whatever the order of their dicts. Raises TypeError or ValueError."""
-    if type(value) is tuple and _ATOMS.issuperset(map(type, value)):  # The usual case, in a quarter of the time.
+    # The usual case, in a quarter of the time. A float in a key must be made canonical first.
+    if type(value) is tuple and (_ATOMS - {float} if as_key else _ATOMS).issuperset(map(type, value)):
         with suppress(OverflowError):
             return bytes(_pack_atoms(_as_extension((_KINDS[tuple][0], _pack_atoms(value)))))
     if depth > MAX_DEPTH:

@@ -114,7 +114,8 @@ def test_a_range_costs_what_it_returns(tmp_path, monkeypatch, memory):
         for turn in range(6):
             driver.send("rows", pl.select(word=pl.lit("a"), number=pl.int_range(turn, size, 6), n=1))
         assert (rows_in_memory(driver) < size // 2) == (memory < 1 << 30)
-        driver.rows("totals", limit=1)  # The first such read sorts each run.
+        driver.rows("totals", limit=1)  # The first such read has each run sorted, in the background.
+        ordered._builder.submit(int).result()
 
         monkeypatch.setattr(ordered, "within", counting("memory", ordered.within, len))
         monkeypatch.setattr(Snapshot, "scan", counting("disk", Snapshot.scan, lambda entry: 1))

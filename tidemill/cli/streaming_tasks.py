@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
+from contextvars import copy_context
 from itertools import groupby
 from pathlib import Path
 
@@ -38,6 +39,9 @@ class Tasks:
 
     def run(self, files: Sequence[str]) -> Counter[str]:
         """Write the part files, and return the scripts' counters."""
+        return copy_context().run(self._run, files)  # So that its supervisor does not outlast it.
+
+    def _run(self, files: Sequence[str]) -> Counter[str]:
         supervisor.set(self._supervisor)
         try:
             spills = self._map_all(files)

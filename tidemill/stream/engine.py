@@ -92,9 +92,9 @@ class Engine:
             tally.read[source] += chunk.starts[-1]
             records, size = records + chunk.starts[-1], size + chunk.size
             self._dataflow.reject(list(rejections(chunk)))
+            if source in self._orders and chunk.starts[-1]:  # The times of rejected records count too.
+                chunk.arrivals = self._orders[source].of(chunk.parts)
             if batch is not None:
-                if source in self._orders:
-                    chunk.arrivals = self._orders[source].of(chunk.parts)
                 intake.warn_of_absent_fields(batch, chunk)
                 self._dataflow.emit(intake.input.node, batch, chunk)
         return records, size + self._dataflow.size
