@@ -6,6 +6,7 @@ A key is its shard (2 bytes), the name of a space, 0x00, and whatever the space'
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ FORMAT = 1  # Of the store, the changelog that mirrors it, and the inbox envelop
 LOCAL = 0xFFFF  # In place of a shard, for what describes this disk and is in no changelog.
 MAX_VALUE = 64 << 10  # Owners cut what is longer, so that a value fits a record of any usual changelog.
 
+_PART_WRITES, _PART_BYTES = 300, 512 << 10
 _REBUILD = (
     "If the store is damaged, delete that folder: "
     "the job is then rebuilt from its changelog, or if embedded, from its files."
@@ -68,7 +70,7 @@ class Snapshot:
 
 class Store:
     def __init__(self, path: Path, memory: int, durable: bool) -> None:
-        """A `durable` store syncs each write. Any other may lose its last writes in a crash, but each one whole."""
+        """A `durable` store syncs each write. Any other may lose its last writes in a crash."""
         self.path = path
         self._write_options = rocksdict.WriteOptions()
         self._write_options.sync = durable
@@ -116,16 +118,30 @@ class Store:
             self._db.flush()
 
     def write(self, writes: Writes, erase: Iterable[int] = ()) -> None:
-        """Erase whole shards, then apply `writes`: all or nothing."""
-        batch = rocksdict.WriteBatch(raw_mode=True)
+        """Erase whole shards, then apply `writes`. In a durable store that is all or nothing.
+
+        Any other is a copy, and takes a part at a time, since no reader is served during one. What describes the disk
+        goes last, so after a crash the rest is replayed. An erasure is one with the notes that follow it.
+        """
+        batch, is_whole = rocksdict.WriteBatch(raw_mode=True), self._write_options.sync or bool(erase)
         for shard in erase:
             batch.delete_range(shard.to_bytes(2), (shard + 1).to_bytes(2))
-        for changes in writes.shards.values():
-            for key, value in changes.items():
-                if value is None:
-                    batch.delete(key)
-                else:
-                    batch.put(key, value)
+        for shard, changes in sorted(writes.shards.items()):
+            entries = iter(changes.items())
+            while part := list(islice(entries, _PART_WRITES)):
+                for key, value in part:
+                    if value is None:
+                        batch.delete(key)
+                    else:
+                        batch.put(key, value)
+                if not (is_whole or shard == LOCAL) and (
+                    len(batch) >= _PART_WRITES or batch.size_in_bytes() > _PART_BYTES
+                ):
+                    self._apply(batch)
+                    batch = rocksdict.WriteBatch(raw_mode=True)
+        self._apply(batch)
+
+    def _apply(self, batch: rocksdict.WriteBatch) -> None:
         with _explained(self.path):
             self._db.write(batch, self._write_options)
 
@@ -145,10 +161,14 @@ def _options(memory: int) -> rocksdict.Options:
     blocks.set_partition_filters(True)
     options = rocksdict.Options(raw_mode=True)
     options.set_block_based_table_factory(blocks)
-    options.set_write_buffer_size(min(memory // 4, 32 << 20))
+    options.set_write_buffer_size(min(memory // 6, 32 << 20))
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
     options.set_memtable_prefix_bloom_ratio(0.02)  # A bloom filter, since most lookups miss the write buffers.
     options.set_memtable_whole_key_filtering(True)
+    # A write that waits for a flush or a compaction keeps the interpreter from every reader, so they are given room.
+    options.set_max_write_buffer_number(3)
+    options.set_level_zero_slowdown_writes_trigger(40)
+    options.set_level_zero_stop_writes_trigger(60)
     options.set_max_open_files(256)
     options.set_keep_log_file_num(2)
     return options

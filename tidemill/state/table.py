@@ -31,7 +31,7 @@ SLICE_ROWS = 100_000
 _JOURNAL_FRAMES = 4096
 _MOST_SLICES = 512  # So that a write-behind ends long before the journal is full.
 _FEWEST_ROWS = 1000
-_PACKED_ROWS = 10_000
+_PACKED_ROWS = 4000
 
 _COMMIT = "_commit"  # Which of this table's commits put the row, counted from its opening.
 
@@ -148,13 +148,14 @@ class Table:
             if len(slots):
                 missing[slots] = False
                 found.append(run[columns].gather(places).hstack([pl.Series(SLOT, slots.astype(np.uint32))]))
-        if missing.any() and not self._all_resident:
-            slots = np.flatnonzero(missing)
-            values = self._store.get(self._store_keys(keys.gather(slots)))
-            stored = [slot for slot, value in zip(slots.tolist(), values, strict=True) if value]
-            found.append(
-                unpack_rows(filter(None, values), self.schema).with_columns(pl.Series(SLOT, stored, pl.UInt32))
-            )
+        sought = np.flatnonzero(missing) if not self._all_resident else missing[:0]
+        for start in range(0, len(sought), _PACKED_ROWS):  # No reader is served while one part is converted.
+            slots = sought[start : start + _PACKED_ROWS]
+            values = self._store.get(self._store_keys(keys if len(slots) == keys.height else keys.gather(slots)))
+            if stored := [slot for slot, value in zip(slots.tolist(), values, strict=True) if value]:
+                found.append(
+                    unpack_rows(filter(None, values), self.schema).hstack([pl.Series(SLOT, stored, pl.UInt32)])
+                )
         rows = pl.concat(found or [pl.DataFrame(schema={**self.schema, SLOT: pl.UInt32})])
         return rows if rows[WEIGHT].to_numpy().all() else rows.filter(weight != 0)
 
@@ -280,8 +281,8 @@ class Table:
             self._push(rows.gather(too_long))
 
     def _store_keys(self, rows: pl.DataFrame) -> list[bytes]:
-        prefixes = pl.Series(self._prefixes).gather(self._shards.of(rows[HASH]))
-        return (prefixes + self._placement.stored_keys(rows)).to_list()
+        prefixes = map(self._prefixes.__getitem__, self._shards.of(rows[HASH]).tolist())
+        return list(map(bytes.__add__, prefixes, self._placement.stored_keys(rows).to_list()))
 
     def _forget_deleted(self) -> None:
         """A delete that the store has need not hide anything, unless an older run still has the row."""

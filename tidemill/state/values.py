@@ -56,7 +56,8 @@ def _column(values: list[Any], dtype: Any) -> pl.Series:
         owners = np.repeat(np.arange(len(values), dtype=np.uint32), [len(value or ()) for value in values])
         column = lists_of(items, pl.Series(owners), len(values))
     else:
-        return pl.Series(values, dtype=_plain(dtype)).cast(dtype)
+        column = pl.Series(values, dtype=_plain(dtype))
+        return column if column.dtype == dtype else column.cast(dtype)
     if None in values:
         column = column.gather(
             pl.Series([None if value is None else n for n, value in enumerate(values)], dtype=pl.UInt32)

@@ -22,7 +22,7 @@ class Changelog:
 
     def records(self, writes: Writes) -> dict[Partition, Messages]:
         return {
-            Partition(self._topic, shard): Messages(list(changes), list(changes.values()))
+            Partition(self._topic, shard): Messages(list(changes), list(changes.values())).measured()
             for shard, changes in writes.shards.items()
         }
 

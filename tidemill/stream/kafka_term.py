@@ -5,6 +5,7 @@ import random
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from tidemill.connectors.kafka.batches import Fetched, KafkaRecords
@@ -23,7 +24,7 @@ from tidemill.stream.log import Arrivals, Mark, Step
 from tidemill.stream.positions import INBOX, Positions, shard_of
 
 UPKEEP_SECONDS = 3.0
-_ENVELOPES = 10_000
+_ENVELOPES = _MANY_WRITES = 10_000
 _SAMPLED = 200  # Offsets, since each record may have a transaction marker after it.
 
 
@@ -107,6 +108,9 @@ class KafkaTerm:
 
     async def commit(self, step: Step) -> None:
         sunk = await asyncio.to_thread(self._sink_messages, step) if step.sinks else {}
+        is_large = sum(map(len, step.writes.shards.values())) > _MANY_WRITES
+        records = partial(self._changelog.records, step.writes)
+        logged = await asyncio.to_thread(records) if is_large else records()
         sent = await asyncio.to_thread(self._take_posts) if self._posted else {}
         sent |= {Partition(self._inbox, shard): _unkeyed(each) for shard, each in step.envelopes.items()}
         positions = {partition: offset for feed in self._feeds.values() for partition, offset in feed.positions.items()}
@@ -117,7 +121,7 @@ class KafkaTerm:
             async with asyncio.timeout(TRANSACTION_SECONDS):
                 if inputs := {partition.topic for partition in moved} - {self._inbox}:
                     await self._watch_topics(inputs)  # A fetch names its topic, and cannot tell which one answered.
-                ends = await self._producer.send({**self._changelog.records(step.writes), **sent, **sunk})
+                ends = await self._producer.send({**logged, **sent, **sunk})
                 await self._producer.fence(self._lease, moved or positions)
                 await self._producer.commit()
         except TimeoutError:

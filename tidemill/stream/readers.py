@@ -102,7 +102,10 @@ class Readers:
         """`digest` gets the rows of one commit a part at a time, so they need not fit in memory."""
         if selection.keys is not None:  # It need not wait for a commit's write.
             view = self._current()
-            rows = await _run(self._lookups, digest, _looked_up(view, selection.query, selection.keys))
+            parts = _looked_up(view, selection.query, selection.keys)
+            # One key takes less time than handing it to a thread and back, unless a function of the job is in the way.
+            is_quick = selection.keys.height == 1 and len(selection.query.view) == 1
+            rows = digest(parts) if is_quick else await _run(self._lookups, digest, parts)
             return Answer(rows, view.term.generation, view.ends(selection.query))
         view, snapshot = await self._open()
         abandoned = threading.Event()

@@ -47,6 +47,12 @@ class Messages(NamedTuple):
     sizes: ArrayLike | None = None  # Of each key and value together, if known.
     time: int | None = None  # Their timestamp, if it is not to be that of sending.
 
+    def measured(self) -> "Messages":
+        if self.sizes is not None:
+            return self
+        sizes = [len(key or b"") + len(value or b"") for key, value in zip(self.keys, self.values, strict=True)]
+        return self._replace(sizes=np.array(sizes, np.int64))
+
 
 @dataclass
 class _Unsent:
@@ -54,9 +60,7 @@ class _Unsent:
     start: int = 0
 
     def __post_init__(self) -> None:
-        keys, values, sizes, _ = self.messages
-        if sizes is None:
-            sizes = [len(key or b"") + len(value or b"") for key, value in zip(keys, values, strict=True)]
+        sizes = self.messages.measured().sizes
         self.bytes_before = np.concatenate([[0], np.cumsum(np.asarray(sizes, np.int64) + _RECORD_OVERHEAD)])
 
     def end_within(self, limit: int) -> int:
