@@ -23,6 +23,10 @@ PAST = b"\xff"  # After some leading columns, this sorts past every key that sta
 _SIGN = np.uint64(1 << 63)
 _NAN = np.uint64(0x7FF8 << 48)
 _INVERTED = bytes(range(255, -1, -1))
+_FRAMED_TEXT, _FRAMED_BYTES = (
+    pl.concat_str(pl.lit("\x01"), text.str.replace_all("\0", "\0\x01", literal=True), pl.lit("\0\0")).cast(pl.Binary)
+    for text in (pl.first().cast(pl.String), pl.first().bin.encode("hex"))
+)
 
 
 def encode_keys(rows: pl.DataFrame, keys: Iterable[str]) -> pl.Series:
@@ -71,9 +75,7 @@ def _encode_present(column: pl.Series) -> pl.Series:
     if dtype == pl.Null:
         return column.cast(pl.Binary)
     if dtype in (pl.String, pl.Categorical, pl.Enum, pl.Binary):
-        text = pl.first().bin.encode("hex") if dtype == pl.Binary else pl.first().cast(pl.String)
-        framed = pl.concat_str(pl.lit("\x01"), text.str.replace_all("\0", "\0\x01", literal=True), pl.lit("\0\0"))
-        return column.to_frame().select(framed.cast(pl.Binary)).to_series()
+        return column.to_frame().select(_FRAMED_BYTES if dtype == pl.Binary else _FRAMED_TEXT).to_series()
     if dtype == pl.Struct:
         return _join([pl.repeat(b"\x01", len(column), eager=True), *map(_encode, column.struct.unnest())], len(column))
     if isinstance(dtype, pl.List | pl.Array):

@@ -22,7 +22,7 @@ logger = logging.getLogger("tidemill")
 
 
 def tune_interpreter() -> None:
-    sys.setswitchinterval(0.0003)  # A reader takes the interpreter from the step a dozen times for one answer.
+    sys.setswitchinterval(0.0002)  # A reader takes the interpreter from the step a dozen times for one answer.
     gc.freeze()  # Modules and the plan live for good, so no collection need look at them.
     gc.set_threshold(50_000)
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):

@@ -11,17 +11,25 @@ from tidemill.batch import HASH
 from tidemill.encoding import encode_keys
 
 HASHES = 1 << 32
+ENCODED = "_sort"
+_MURMUR = pl.first()._mm3_hash()
 
 
 def hashes_of(rows: pl.DataFrame, keys: Sequence[str]) -> NDArray[np.uint32]:
     """The 32-bit Murmur3 of each row's encoded key."""
-    encoded = encode_keys(rows, keys).to_frame(HASH)
-    return encoded.select(pl.col(HASH)._mm3_hash()).to_series().to_numpy().view(np.uint32)
+    return keys_of(rows, keys).to_frame().select(_MURMUR).to_series().to_numpy().view(np.uint32)
+
+
+def keys_of(rows: pl.DataFrame, keys: Sequence[str]) -> pl.Series:
+    """A reader's keys come encoded already, since they are needed twice."""
+    return rows[ENCODED] if ENCODED in rows else encode_keys(rows, keys)
 
 
 def with_hash(rows: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     """Add the hash, and sort by it. Rows with the same one keep their order."""
     hashes = hashes_of(rows, keys)
+    if rows.height == 1:
+        return rows.hstack([pl.Series(HASH, hashes)])
     # Sorting each hash with its row number is several times as fast as an argsort.
     packed = np.sort(hashes.astype(np.uint64) << np.uint64(32) | np.arange(rows.height, dtype=np.uint64))
     return rows.gather(packed.astype(np.uint32)).hstack([pl.Series(HASH, (packed >> 32).astype(np.uint32))])

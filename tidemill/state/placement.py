@@ -9,7 +9,7 @@ import polars as pl
 from tidemill.batch import HASH, ORDER
 from tidemill.encoding import as_binary, encode_keys, encode_order
 from tidemill.layout import Layout
-from tidemill.state.keys import Shards, hashes_of, with_hash
+from tidemill.state.keys import Shards, hashes_of, keys_of, with_hash
 
 
 @dataclass(frozen=True)
@@ -45,4 +45,4 @@ class Placement:
         return order + encode_order(rows, dict(islice(layout.within.items(), depth))) if depth else order
 
     def stored_keys(self, rows: pl.DataFrame) -> pl.Series:
-        return rows[ORDER] if self.layout.within else encode_keys(rows, self.layout.keys)
+        return rows[ORDER] if self.layout.within else keys_of(rows, self.layout.keys)

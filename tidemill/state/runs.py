@@ -35,7 +35,7 @@ def find(run: pl.DataFrame, wanted: pl.DataFrame, among: Indices, keys: Sequence
             return np.concatenate(found), np.concatenate(places)
         same = np.ones(len(among), bool)
         for key in keys:
-            same &= run[key].gather(at).eq_missing(wanted[key].gather(among)).to_numpy()
+            same &= _equal(run[key], at, wanted[key], among)
         found.append(among[same])
         places.append(at[same])
         among, at = among[~same], at[~same] + 1
@@ -75,6 +75,12 @@ def compact(run: pl.DataFrame) -> pl.DataFrame:
         arrows = (part.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue() for part in parts)
         run = run.with_columns(pl.concat(map(pl.read_ipc_stream, arrows)).get_columns())
     return run.rechunk()
+
+
+def _equal(ours: pl.Series, at: Indices, theirs: pl.Series, among: Indices) -> NDArray[np.bool_]:
+    if len(at) == 1:  # A reader's one key is compared without a query.
+        return np.array([ours.slice(int(at[0]), 1).equals(theirs.slice(int(among[0]), 1))])
+    return ours.gather(at).eq_missing(theirs.gather(among)).to_numpy()
 
 
 def _search(run: pl.DataFrame, orders: pl.Series) -> tuple[Indices, NDArray[np.bool_]]:

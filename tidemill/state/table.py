@@ -31,7 +31,7 @@ SLICE_ROWS = 100_000
 _JOURNAL_FRAMES = 4096
 _MOST_SLICES = 512  # So that a write-behind ends long before the journal is full.
 _FEWEST_ROWS = 1000
-_PACKED_ROWS = 4000
+_PACKED_ROWS = 2000
 
 _COMMIT = "_commit"  # Which of this table's commits put the row, counted from its opening.
 

@@ -4,6 +4,7 @@ Records and lists are arrays. Decimals and integers beyond 64 bits are text, and
 """
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from itertools import accumulate, chain, pairwise
 from typing import Any
 
@@ -42,9 +43,9 @@ def _values(column: pl.Series) -> list[Any]:
 
 
 def _frame(rows: list[Any], schema: Mapping[str, Any]) -> pl.DataFrame:
+    fields = enumerate(schema.items())
     return pl.DataFrame(
-        _column([row and row[index] for row in rows], dtype).alias(name)
-        for index, (name, dtype) in enumerate(schema.items())
+        [_column([row and row[index] for row in rows], dtype).alias(name) for index, (name, dtype) in fields]
     )
 
 
@@ -65,6 +66,7 @@ def _column(values: list[Any], dtype: Any) -> pl.Series:
     return column.cast(dtype)
 
 
+@lru_cache(1024)
 def _plain(dtype: pl.DataType) -> Any:
     if dtype in (pl.Decimal, pl.Categorical, pl.Enum, pl.Int128, pl.UInt128):
         return pl.String

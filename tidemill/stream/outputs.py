@@ -1,6 +1,7 @@
 """A query's rows as its readers and its sink get them."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from hashlib import blake2b
 
 import polars as pl
@@ -15,6 +16,7 @@ from tidemill.stream.log import SinkRows
 from tidemill.stream.plan import Query, extend
 
 
+@lru_cache(1024)
 def served_schema(query: Query) -> pl.Schema:
     return pl.Schema(
         {

@@ -25,7 +25,7 @@ REJECTED_SCHEMA = pl.Schema(
 Chain: TypeAlias = tuple[Node, ...]  # Fusable nodes, then one of any kind.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Query:
     name: str
     node: Node  # Its batches are the query's changes.

@@ -14,10 +14,11 @@ import polars as pl
 
 from tidemill.batch import HASH
 from tidemill.clock import Clock
+from tidemill.encoding import encode_keys
 from tidemill.errors import Unavailable
 from tidemill.operators.contract import MAIN
 from tidemill.state.history import Entry, Extents, with_ids
-from tidemill.state.keys import with_hash
+from tidemill.state.keys import ENCODED, with_hash
 from tidemill.state.store import Snapshot, Store
 from tidemill.stream.engine import Engine
 from tidemill.stream.log import Term
@@ -164,7 +165,7 @@ def _looked_up(view: _View, query: Query, keys: pl.DataFrame) -> Iterator[pl.Dat
     table, shards = view.engine.tables[query.view[0]][MAIN], view.engine.shards
     keys = keys.clone()
     keys.columns = list(table.keys)
-    keys = with_hash(keys, table.keys)
+    keys = with_hash(keys.hstack([encode_keys(keys, table.keys).alias(ENCODED)]), table.keys)
     if not table.whole:
         keys = keys.filter(pl.Series(np.isin(shards.of(keys[HASH]), list(shards.owned))))
     if keys.height:

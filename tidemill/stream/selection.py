@@ -12,14 +12,14 @@ from tidemill.batch import ID, collect
 from tidemill.encoding import PAST, encode_keys
 from tidemill.errors import PlanError
 from tidemill.objects import OBJECTS
-from tidemill.state.keys import KeyRange
+from tidemill.state.keys import ENCODED, KeyRange
 from tidemill.stream.filters import TESTS, Filter, parse_filter
 from tidemill.stream.outputs import identified, served_schema
 from tidemill.stream.plan import Query
 
 Parameters: TypeAlias = Sequence[tuple[str, str]]
 
-SORT = "_sort"  # Each candidate's encoded key.
+SORT = ENCODED  # Each candidate's encoded key.
 AFTER = "_after"
 _MOST_KEYS = _MOST_FOLLOWED = 10_000
 _OPTIONS = ("limit", "offset", "order", "select", AFTER)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -50,14 +51,24 @@ def to_json(rows: pl.DataFrame, columns: Sequence[str]) -> pl.Series:
     """Each row as the text of an object."""
     if not columns:
         return pl.repeat("{}", rows.height, eager=True)
-    if any(holds_objects(rows[name].dtype) for name in columns):
-        rows = rows.with_columns(simplest(rows[name]) for name in columns)
-    schema = rows.schema
-    if any(holds_objects(schema[name]) for name in columns):
-        members = (pl.lit(_member(rows[name])) for name in columns)
-        return pl.select(pl.concat_str(pl.lit("{"), pl.concat_str(members, separator=","), pl.lit("}"))).to_series()
-    fields = [_writable(pl.nth(rows.get_column_index(name)), schema[name]).alias(name) for name in columns]
-    return rows.select(pl.struct(fields).struct.json_encode()).to_series()
+    if (encoder := _encoder(tuple(zip(rows.columns, rows.dtypes, strict=True)), tuple(columns))) is not None:
+        return rows.select_seq(encoder).to_series()
+    rows = rows.with_columns(simplest(rows[name]) for name in columns)
+    if not any(holds_objects(rows[name].dtype) for name in columns):
+        return to_json(rows, columns)
+    members = (pl.lit(_member(rows[name])) for name in columns)
+    return pl.select(pl.concat_str(pl.lit("{"), pl.concat_str(members, separator=","), pl.lit("}"))).to_series()
+
+
+@lru_cache(1024)
+def _encoder(schema: tuple[tuple[str, pl.DataType], ...], columns: tuple[str, ...]) -> pl.Expr | None:
+    """None if there are untyped values, which Polars cannot write."""
+    places = {name: (place, dtype) for place, (name, dtype) in enumerate(schema)}
+    if any(holds_objects(places[name][1]) for name in columns):
+        return None
+    return pl.struct(
+        _writable(pl.nth(places[name][0]), places[name][1]).alias(name) for name in columns
+    ).struct.json_encode()
 
 
 def _member(column: pl.Series) -> pl.Series:
