@@ -74,6 +74,8 @@ def _encode_present(column: pl.Series) -> pl.Series:
     dtype = column.dtype
     if dtype == pl.Null:
         return column.cast(pl.Binary)
+    if dtype == pl.String and len(column) == 1:  # A reader's one key, for which a query costs a fifth of the answer.
+        return pl.Series([b"\x01%b\0\0" % (column.item() or "").encode().replace(b"\0", b"\0\x01")])
     if dtype in (pl.String, pl.Categorical, pl.Enum, pl.Binary):
         return column.to_frame().select(_FRAMED_BYTES if dtype == pl.Binary else _FRAMED_TEXT).to_series()
     if dtype == pl.Struct:

@@ -138,3 +138,8 @@ def test_equal_keys_meet_across_commits_and_restarts(tmp_path, memory):
         assert driver.rows("by_int") == [(2**53, 2), (2**53 + 1, 1), (None, 3)]
         assert repr(driver.rows("by_float")) == "[(0.0, 2), (nan, 2), (None, 2)]"
         assert repr(driver.rows("by_list")) == "[([0.0], 2), ([nan], 2), ([None], 2)]"
+
+
+def test_one_text_key_has_the_bytes_that_it_has_among_others():
+    rows = pl.DataFrame({"key": ["", "a\0b", "é😀", None]})
+    assert [encode_keys(row, ["key"]).item() for row in rows.iter_slices(1)] == encode_keys(rows, ["key"]).to_list()

@@ -15,6 +15,8 @@ from tidemill.schema import map_dtype
 from tidemill.stream.log import SinkRows
 from tidemill.stream.plan import Query, extend
 
+_UNPLANNED = pl.QueryOptFlags.none()
+
 
 @lru_cache(1024)
 def served_schema(query: Query) -> pl.Schema:
@@ -30,7 +32,10 @@ def table_rows(query: Query, stored: Batch) -> Batch:
     """The inserts that some stored rows of the query's table stand for."""
     operator = query.view[0].operator
     assert isinstance(operator, Served)
-    return collect(extend(operator.finish(stored.lazy()), query.view))
+    rows = extend(operator.finish(stored.lazy()), query.view)
+    if stored.height <= 1 and len(query.view) == 1:  # Planning would take longer than computing.
+        return rows.collect(engine="in-memory", optimizations=_UNPLANNED)
+    return collect(rows)
 
 
 def identified(query: Query, rows: Batch) -> Batch:
