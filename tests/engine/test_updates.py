@@ -14,7 +14,7 @@ from tests.engine.driver import Driver
 from tidemill.batch import DELETED
 from tidemill.connectors.records import Records
 from tidemill.stream.options import Options, inputs_of
-from tidemill.stream.outputs import sink_keys
+from tidemill.stream.record_keys import sink_keys
 from tidemill.stream.updates import Updates
 
 

@@ -17,7 +17,7 @@ class Deployment:
         """`script` is a path, or the name of one in `jobs`. With no `partitions`, the input topics are not made."""
         self.kafka, self.shards, self.sinks, self.workers = kafka, shards, list(sinks), []
         self.name = f"job{uuid.uuid4().hex[:8]}"
-        self.group, self.input = f"tidemill.{self.name}", f"{self.name}-input"
+        self.group = f"tidemill.{self.name}"
         self.changelog, self.inbox = f"{self.group}.changelog", f"{self.group}.inbox"
         self.folder = folder / self.name
         self.folder.mkdir()
@@ -31,7 +31,15 @@ class Deployment:
         text = (script if isinstance(script, Path) else JOBS / f"{script}.py").read_text()
         self.file.write_text(re.sub(r'tm\.Job\("\w+"\)', f'tm.Job("{self.name}")', text))
         self.source, *others = re.findall(r'job\.(?:stream|table)\(\s*"(\w+)"', text)
-        self.inputs = {self.source: self.input, **{name: f"{self.name}-{name}-input" for name in others}}
+        self.inputs = {self.source: f"{self.name}-input", **{name: f"{self.name}-{name}-input" for name in others}}
+
+    @property
+    def input(self):
+        return self.inputs[self.source]
+
+    @input.setter
+    def input(self, topic):
+        self.inputs[self.source] = topic
 
     def sink(self, query):
         return f"{self.name}-{query}"

@@ -10,10 +10,9 @@ from tidemill.batch import ID, ORIGIN, WEIGHT, Batch, collect, consolidate, weig
 from tidemill.connectors.formats.json import to_json
 from tidemill.encoding import encode_keys
 from tidemill.operators.contract import Served
-from tidemill.operators.reduce import canonical
-from tidemill.schema import map_dtype
 from tidemill.stream.log import SinkRows
 from tidemill.stream.plan import Query, extend
+from tidemill.stream.record_keys import sink_keys
 
 _UNPLANNED = pl.QueryOptFlags.none()
 
@@ -56,19 +55,6 @@ def sink_rows(query: Query, changes: Sequence[Batch]) -> SinkRows:
     if not (live := rows[WEIGHT] > 0).all():
         values = pl.select(pl.when(live).then(values)).to_series()
     return SinkRows(sink_keys(rows, query.served_key).cast(pl.Binary), values, None)
-
-
-def sink_keys(rows: Batch, key: Sequence[str]) -> pl.Series:
-    """JSON would make one key of null, NaN and the infinities, so a key with any of those has its floats as text."""
-    schema = {name: rows.schema[name] for name in key}
-    spelled = pl.Schema(
-        {name: map_dtype(dtype, lambda leaf: pl.String if leaf.is_float() else leaf) for name, dtype in schema.items()}
-    )
-    if spelled == schema:
-        return to_json(rows, key)
-    rows = rows.select(canonical(name, dtype) for name, dtype in schema.items())
-    numbers, texts = to_json(rows, key), to_json(rows.cast(spelled), key)
-    return numbers.zip_with(numbers.str.count_matches("null") == texts.str.count_matches("null"), texts)
 
 
 def _net(query: Query, changes: Sequence[Batch]) -> Batch:

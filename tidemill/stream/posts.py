@@ -16,7 +16,7 @@ from tidemill.errors import DataError
 from tidemill.schema import RECORD
 from tidemill.stream.intake import Intake
 from tidemill.stream.options import Input
-from tidemill.stream.outputs import sink_keys
+from tidemill.stream.record_keys import sink_keys
 from tidemill.stream.updates import Updates
 
 LISTED_BAD_RECORDS = 100
